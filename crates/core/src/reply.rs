@@ -1,0 +1,93 @@
+use serde::Serialize;
+use serde_json::json;
+
+use crate::Refusal;
+
+/// The HTTP answer to a webhook. Every door builds its answers here, so all of them answer alike.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reply {
+    /// The HTTP status.
+    pub status: u16,
+    /// Seconds for a `Retry-After` header.
+    pub retry_after: Option<u32>,
+    /// The `Content-Type` header.
+    pub content_type: &'static str,
+    /// The body.
+    pub body: String,
+}
+
+const RETRY_AFTER_SECONDS: u32 = 5;
+
+impl Reply {
+    /// 200: the event is new, and safe.
+    pub fn accepted(id: &str) -> Self {
+        Self::received(r#"{"status":"accepted","id":"#, id)
+    }
+
+    /// 200: an earlier copy of the event is safe.
+    pub fn duplicate(id: &str) -> Self {
+        Self::received(r#"{"status":"duplicate","id":"#, id)
+    }
+
+    /// An error in the shape `{"error": {"code", "message"}}`.
+    pub fn error(status: u16, code: &str, message: impl std::fmt::Display) -> Self {
+        Self::json(status, json!({"error": {"code": code, "message": message.to_string()}}).to_string())
+    }
+
+    /// 409: another copy of the event is being handled, and its outcome is not known yet.
+    pub fn busy() -> Self {
+        Self::error(409, "in_progress", "Another copy of this event is being handled. Send it again later.").retry()
+    }
+
+    /// 503: the event could not be made safe.
+    pub fn unavailable() -> Self {
+        Self::error(503, "unavailable", "The store is unreachable, full or too far behind. Send it again later.")
+            .retry()
+    }
+
+    /// 500: the handler failed. The cause is for the app's log, not for the sender.
+    pub fn handler_failed() -> Self {
+        Self::error(500, "handler_failed", "The handler failed. The app's log has the cause.")
+    }
+
+    /// 413: the body is over `limit` bytes.
+    pub fn too_large(limit: usize) -> Self {
+        Self::from(&Refusal::TooLarge { limit })
+    }
+
+    /// 405: the request is not a POST.
+    pub fn method_not_allowed() -> Self {
+        Self::error(405, "method_not_allowed", "Webhooks are sent with POST.")
+    }
+
+    /// 404: no source has this name.
+    pub fn unknown_source(name: &str) -> Self {
+        let name = &name[..name.floor_char_boundary(64)];
+        Self::error(404, "unknown_source", format!("No source is named {name:?}. Check the endpoint's URL."))
+    }
+
+    /// 200 with plain text, for a handshake.
+    pub fn text(body: impl Into<String>) -> Self {
+        Self { status: 200, retry_after: None, content_type: "text/plain; charset=utf-8", body: body.into() }
+    }
+
+    fn received(start: &str, id: &str) -> Self {
+        Self::json(200, [start, &serde_json::to_string(id).unwrap_or_default(), "}"].concat())
+    }
+
+    fn json(status: u16, body: String) -> Self {
+        Self { status, retry_after: None, content_type: "application/json", body }
+    }
+
+    fn retry(self) -> Self {
+        Self { retry_after: Some(RETRY_AFTER_SECONDS), ..self }
+    }
+}
+
+impl From<&Refusal> for Reply {
+    fn from(refusal: &Refusal) -> Self {
+        let status = if matches!(refusal, Refusal::TooLarge { .. }) { 413 } else { 400 };
+        Self::error(status, refusal.code(), refusal)
+    }
+}
