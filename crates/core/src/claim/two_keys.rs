@@ -1,0 +1,245 @@
+//! The protocol for a user's `add`/`remove` store: a lock, and a *done* mark.
+//!
+//! Such a store can neither extend a key nor say who added it. With one lock key, renewing would mean letting go for a
+//! moment, and a stalled holder could remove its successor's lock. So time is cut into slots of half a lease, and each
+//! slot has its own lock key. A holder has the keys of this slot and the next, and renews by adding the one after. It
+//! removes only keys that it added, and a successor's are always later ones. Instances must share the lease's length,
+//! and their clocks must agree to within a sixth of it.
+//!
+//! Without `has`, the mark is looked for by adding it: a *probe*, which is removed at once. Anyone who met a probe would
+//! take it for *done* and lose the event, so a probe exists only under the lock, and expires before the lock does.
+
+use super::{
+    Answer, Call, Step,
+    progress::{Outcome, Progress},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// At first, or after a pause.
+    Idle,
+    /// `has(done)`, without the lock.
+    Looking,
+    /// Adding a slot's key. `last` is the second of the two.
+    Locking {
+        slot: u64,
+        last: bool,
+    },
+    /// `has(done)` again, since the last holder may have finished just before the lock was taken.
+    Checking,
+    Probing {
+        until_ms: u64,
+    },
+    Unprobing,
+    Handling,
+    Renewing {
+        slot: u64,
+    },
+    /// After a pause between tries to add the mark.
+    Unmarked,
+    Marking,
+    /// Removing the lock's keys, before a reply or, with `None`, a pause.
+    Unlocking(Option<Outcome>),
+}
+
+#[derive(Debug)]
+pub(super) struct TwoKeys {
+    /// The source and the id.
+    event: String,
+    state: State,
+    can_look: bool,
+    /// It has met another copy's lock, and now only waits for the outcome.
+    waiting: bool,
+    /// The slots whose keys it added, in order.
+    slots: Vec<u64>,
+    /// The first slot that it has not asked for.
+    next_slot: u64,
+}
+
+impl TwoKeys {
+    pub(super) fn new(source: &str, id: &str) -> Self {
+        let event = format!("{source}:{id}");
+        Self { event, state: State::Idle, can_look: true, waiting: false, slots: Vec::new(), next_slot: 0 }
+    }
+
+    pub(super) fn next(&mut self, answer: Answer, progress: &mut Progress) -> Step {
+        use Answer::{Flag, Handled, Ready, Unsupported};
+        match (self.state, answer) {
+            // A probe may be standing, so the lock must outlast it.
+            (State::Probing { .. } | State::Unprobing, Handled { .. }) => progress.reply(Outcome::Unavailable),
+            (_, Handled { succeeded }) => {
+                progress.begin_phase();
+                if succeeded && progress.handler_started() {
+                    return self.mark(progress);
+                }
+                self.unlock(Some(Outcome::HandlerFailed), progress)
+            }
+
+            (State::Idle, _) if self.can_look => {
+                self.call(State::Looking, Call::Has { key: self.mark_key() }, progress)
+            }
+            (State::Looking, Flag { value: true }) => progress.reply(Outcome::Duplicate),
+            (State::Looking, Flag { value: false }) if self.waiting => self.unlock(None, progress),
+            (State::Idle, _) | (State::Looking, Flag { value: false }) => {
+                self.lock(slot_now(progress), false, progress)
+            }
+            (State::Looking, Unsupported) => {
+                self.can_look = false;
+                self.lock(slot_now(progress), false, progress)
+            }
+
+            (State::Locking { .. }, Flag { value: false }) => self.unlock(None, progress),
+            (State::Locking { slot, last }, Flag { value: true }) => {
+                self.slots.push(slot);
+                self.next_slot = slot + 1;
+                if last { self.check(progress) } else { self.lock(slot + 1, true, progress) }
+            }
+
+            (State::Checking, Flag { value: true }) => self.unlock(Some(Outcome::Duplicate), progress),
+            (State::Checking, Flag { value: false }) | (State::Unprobing, Ready) => self.run(progress),
+            // Past this time the key may be a successor's probe, or its real mark.
+            (State::Probing { until_ms }, Flag { .. }) if progress.now_ms >= until_ms => too_slow(progress),
+            (State::Probing { .. }, Flag { value: false }) => self.unlock(Some(Outcome::Duplicate), progress),
+            (State::Probing { .. }, Flag { value: true }) => {
+                self.call(State::Unprobing, Call::Remove { key: self.mark_key() }, progress)
+            }
+            (State::Probing { .. } | State::Unprobing, failed) => {
+                progress.warn_failed(&failed.into_cause());
+                progress.reply(Outcome::Unavailable)
+            }
+            (State::Looking | State::Locking { .. } | State::Checking, failed) => {
+                progress.warn_failed(&failed.into_cause());
+                self.unlock(Some(Outcome::Unavailable), progress)
+            }
+
+            (State::Handling, _) => {
+                progress.begin_phase();
+                self.renew(progress)
+            }
+            (State::Renewing { slot }, answer) => self.renewed(slot, answer, progress),
+
+            (State::Unmarked, _) => self.mark(progress),
+            (State::Marking, Flag { .. }) => self.unlock(Some(Outcome::Accepted), progress),
+            (State::Marking, failed) => {
+                self.state = State::Unmarked;
+                progress.retry_done(&failed.into_cause())
+            }
+
+            (State::Unlocking(then), Ready) => self.unlock(then, progress),
+            (State::Unlocking(then), failed) => {
+                progress.warn_failed(&failed.into_cause());
+                progress.reply(then.unwrap_or(Outcome::Unavailable))
+            }
+        }
+    }
+
+    fn lock(&mut self, slot: u64, last: bool, progress: &Progress) -> Step {
+        let add = Call::Add { key: self.lock_key(slot), ttl_ms: progress.lease_ms };
+        self.call(State::Locking { slot, last }, add, progress)
+    }
+
+    fn check(&mut self, progress: &mut Progress) -> Step {
+        let key = self.mark_key();
+        if self.can_look {
+            return self.call(State::Checking, Call::Has { key }, progress);
+        }
+        // The rest of the lock's time is the margin for a probe that reaches the store late.
+        let ttl_ms = progress.lease_ms / 4;
+        let until_ms = progress.now_ms + ttl_ms;
+        if until_ms >= self.locked_until_ms(progress) {
+            return too_slow(progress);
+        }
+        self.call(State::Probing { until_ms }, Call::Add { key, ttl_ms }, progress)
+    }
+
+    fn run(&mut self, progress: &mut Progress) -> Step {
+        if self.waiting {
+            return self.unlock(Some(Outcome::Busy), progress);
+        }
+        if progress.now_ms >= self.locked_until_ms(progress) {
+            return too_slow(progress);
+        }
+        self.handle(progress)
+    }
+
+    fn handle(&mut self, progress: &mut Progress) -> Step {
+        self.state = State::Handling;
+        progress.handle()
+    }
+
+    fn renew(&mut self, progress: &mut Progress) -> Step {
+        let now = slot_now(progress);
+        let slot = self.next_slot.max(now);
+        if slot > now + 1 || !progress.may_renew() {
+            return self.handle(progress);
+        }
+        if self.next_slot < now {
+            progress.warn_lapsed();
+        }
+        self.slots.retain(|held| held + 1 >= now);
+        self.call(State::Renewing { slot }, Call::Add { key: self.lock_key(slot), ttl_ms: progress.lease_ms }, progress)
+    }
+
+    fn renewed(&mut self, slot: u64, answer: Answer, progress: &mut Progress) -> Step {
+        match answer {
+            Answer::Flag { value: true } => self.slots.push(slot),
+            // The key is a successor's, or was added by a try whose answer was lost. Either way it keeps copies out.
+            Answer::Flag { value: false } => progress.warn_lapsed(),
+            failed => {
+                progress.warn_failed(&failed.into_cause());
+                return self.handle(progress);
+            }
+        }
+        self.next_slot = slot + 1;
+        self.renew(progress)
+    }
+
+    fn mark(&mut self, progress: &Progress) -> Step {
+        self.call(State::Marking, Call::Add { key: self.mark_key(), ttl_ms: progress.ttl_ms }, progress)
+    }
+
+    /// The latest key goes first, so that a copy that gets the present one finds the next one free.
+    fn unlock(&mut self, then: Option<Outcome>, progress: &mut Progress) -> Step {
+        if let Some(slot) = self.slots.pop() {
+            self.state = State::Unlocking(then);
+            let remove = Call::Remove { key: self.lock_key(slot) };
+            return progress.clean_up(remove, then.unwrap_or(Outcome::Busy));
+        }
+        if let Some(outcome) = then {
+            return progress.reply(outcome);
+        }
+        (self.state, self.waiting) = (State::Idle, true);
+        progress.pause().unwrap_or_else(|| progress.reply(Outcome::Busy))
+    }
+
+    fn call(&mut self, state: State, call: Call, progress: &Progress) -> Step {
+        self.state = state;
+        progress.call(call)
+    }
+
+    fn locked_until_ms(&self, progress: &Progress) -> u64 {
+        self.next_slot * slot_ms(progress)
+    }
+
+    fn lock_key(&self, slot: u64) -> String {
+        format!("oncehook:lock:{slot}:{}", self.event)
+    }
+
+    fn mark_key(&self) -> String {
+        format!("oncehook:done:{}", self.event)
+    }
+}
+
+fn slot_ms(progress: &Progress) -> u64 {
+    progress.lease_ms / 2
+}
+
+fn slot_now(progress: &Progress) -> u64 {
+    progress.now_ms / slot_ms(progress)
+}
+
+/// Leaves the lock to lapse, which it is about to do.
+fn too_slow(progress: &mut Progress) -> Step {
+    progress.warn("the claim store was too slow for the lease; lengthen the lease");
+    progress.reply(Outcome::Unavailable)
+}
