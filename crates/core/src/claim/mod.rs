@@ -128,6 +128,11 @@ enum Machine {
 }
 
 impl Claim {
+    /// The event's id, for the log.
+    pub fn id(&self) -> &str {
+        &self.progress.id
+    }
+
     /// Takes the answer to the last step ([`Answer::Ready`] at first) and the Unix time, and gives the next step.
     pub fn next(&mut self, answer: Answer, now_ms: u64) -> Step {
         let progress = &mut self.progress;

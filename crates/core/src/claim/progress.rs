@@ -33,7 +33,7 @@ pub(super) struct Progress {
     pub(super) ttl_ms: u64,
     pub(super) lease_ms: u64,
     pub(super) now_ms: u64,
-    id: String,
+    pub(super) id: String,
     /// When the present phase began: the claiming, a renewal, or the finishing.
     phase_ms: Option<u64>,
     slept_ms: u64,
