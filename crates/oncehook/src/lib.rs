@@ -1,1 +1,36 @@
-//! The library.
+//! Verify each webhook, handle it once, and keep a billing ledger that is right in any order of arrival.
+
+// With no SQL store's feature on, nothing calls the code that the drivers share.
+#![cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(dead_code, unused_variables))]
+
+mod clock;
+#[cfg(feature = "deliveries")]
+mod destination;
+mod engine;
+mod error;
+mod events;
+mod jobs;
+#[cfg(feature = "ledger")]
+pub mod ledger;
+#[cfg(any(feature = "http-client", feature = "postgres"))]
+mod net;
+mod page;
+mod random;
+mod request;
+mod store;
+
+pub use oncehook_core::*;
+
+pub use self::clock::Clock;
+#[cfg(feature = "deliveries")]
+pub use self::destination::Destination;
+pub use self::engine::{Begun, Engine, EngineBuilder, Worker};
+pub use self::error::Error;
+pub use self::events::{Attempt, EventFilter, EventRecord, Status};
+pub use self::jobs::{Job, JobFilter, JobRecord, Outcome, Work};
+#[cfg(feature = "http-client")]
+#[doc(hidden)]
+pub use self::net::http_client;
+pub use self::page::Page;
+pub use self::request::response;
+pub use self::store::Store;

@@ -1,0 +1,206 @@
+//! Delivers events and notices to an app over HTTP.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue};
+use oncehook_core::Source;
+use oncehook_core::providers::StandardWebhooks;
+use url::Url;
+
+use crate::engine::{Crew, Engine};
+use crate::error::{Error, Result, describe};
+use crate::jobs::{Job, Outcome, Queue, Retry, Route, Work, queue};
+
+/// Short, since it is renewed: it bounds the wait after a crash.
+const LEASE: Duration = Duration::from_secs(20);
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_CONCURRENCY: usize = 1000;
+/// An answer's body is read this far and this long: to quote it, and so that its connection can serve again.
+const ANSWER_BYTES: usize = 16 << 10;
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+const QUOTED_CHARS: usize = 200;
+
+/// An app URL that is sent events and notices, at least once each, until it answers 2xx.
+#[derive(Clone)]
+#[must_use]
+pub struct Destination {
+    name: String,
+    url: Url,
+    /// With none, events are signed as their own source.
+    signer: Option<Source>,
+    events: Vec<String>,
+    notices: Vec<String>,
+    retry: Retry,
+    timeout: Duration,
+    concurrency: usize,
+    client: reqwest::Client,
+}
+
+impl Destination {
+    /// A destination whose deliveries are signed as Standard Webhooks. By default it is sent every event, and no notice.
+    pub fn new(name: &str, url: &str, secret: &str) -> Result<Self> {
+        let signer =
+            StandardWebhooks::new(secret).map_err(|error| Error::Setup(format!("destination {name}: {error}")))?;
+        Ok(Self { signer: Some(signer.into()), ..Self::signed_as_provider(name, url)? })
+    }
+
+    /// A destination whose events are signed afresh in their source's own scheme, with its first secret, so that an
+    /// existing webhook route works unchanged. It cannot be sent notices.
+    pub fn signed_as_provider(name: &str, url: &str) -> Result<Self> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+            Error::Setup(format!("destination {name}: `url` must be a whole URL that starts with http:// or https://"))
+        })?;
+        // The app is usually near, and a proxy that is set for other traffic should not see its webhooks.
+        let client = crate::net::http_client().no_proxy();
+        // Plain HTTP must work on a machine with no root certificates, and loading them takes time.
+        let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+        Ok(Self {
+            client: client
+                .build()
+                .map_err(|error| Error::Setup(format!("destination {name}: {}", describe(&error))))?,
+            name: name.into(),
+            url,
+            signer: None,
+            events: vec!["*".into()],
+            notices: Vec::new(),
+            retry: Retry::Default,
+            timeout: Duration::from_secs(15),
+            concurrency: 32,
+        })
+    }
+
+    /// Sets which events it is sent, as globs over `source:type`.
+    pub fn events(self, globs: Vec<String>) -> Self {
+        Self { events: globs, ..self }
+    }
+
+    /// Sets which notices it is sent, as globs over their types.
+    pub fn notices(self, globs: Vec<String>) -> Self {
+        Self { notices: globs, ..self }
+    }
+
+    /// Sets the pauses between attempts. The default spans three days, with jitter.
+    pub fn retry(self, pauses: Vec<Duration>) -> Self {
+        Self { retry: Retry::Pauses(pauses), ..self }
+    }
+
+    /// Sets how long an attempt may take: 15 seconds by default, and ten minutes at most.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets how many deliveries each instance runs at once: 32 by default, and 1000 at most.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    pub(crate) fn queue(&self) -> Result<Queue> {
+        let fault = if self.timeout.is_zero() || self.timeout > MAX_TIMEOUT {
+            "`timeout` must be more than zero, and 10m at most"
+        } else if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
+            "`concurrency` must be from 1 to 1000"
+        } else if self.signer.is_none() && !self.notices.is_empty() {
+            "`notices` need a `secret`: they have no provider to be signed as"
+        } else {
+            return Ok(Queue::new(queue::destination(&self.name), LEASE, self.retry.clone()));
+        };
+        Err(Error::Setup(format!("destination {}: {fault}", self.name)))
+    }
+
+    pub(crate) fn event_route(&self) -> Option<Route> {
+        self.route(&self.events)
+    }
+
+    #[cfg(feature = "ledger")]
+    pub(crate) fn notice_route(&self) -> Option<Route> {
+        self.route(&self.notices)
+    }
+
+    fn route(&self, globs: &[String]) -> Option<Route> {
+        (!globs.is_empty()).then(|| Route::new(queue::destination(&self.name), globs.to_vec()))
+    }
+
+    pub(crate) fn crew(&self, engine: &Engine) -> Crew {
+        let shared = Arc::new((self.clone(), engine.clone()));
+        let run = move |job: Job| {
+            let shared = shared.clone();
+            Box::pin(async move {
+                let (destination, engine) = &*shared;
+                let sent = destination.send(engine, &job).await;
+                let succeeded = sent.is_ok();
+                // The next delivery need not wait for this one to be recorded.
+                tokio::spawn(job.finish(sent.map_or_else(Outcome::Failed, |()| Outcome::Succeeded)));
+                succeeded
+            }) as _
+        };
+        Crew {
+            lane: engine.0.jobs.lane(&queue::destination(&self.name)),
+            concurrency: self.concurrency,
+            run: Arc::new(run),
+        }
+    }
+
+    async fn send(&self, engine: &Engine, job: &Job) -> Result<(), String> {
+        let (headers, body) = self.sign(engine, job)?;
+        let request = self.client.post(self.url.clone()).headers(headers).body(body).timeout(self.timeout);
+        let mut response = request.send().await.map_err(|error| match error.is_timeout() {
+            true => format!("no answer within {:?}", self.timeout),
+            // The URL may hold a password.
+            false => describe(&error.without_url()),
+        })?;
+        let mut answer = Vec::new();
+        let _ = tokio::time::timeout(ANSWER_TIME, async {
+            while let (Ok(Some(chunk)), true) = (response.chunk().await, answer.len() < ANSWER_BYTES) {
+                answer.extend_from_slice(&chunk);
+            }
+        })
+        .await;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(());
+        }
+        let said: String = match status.is_redirection() {
+            true => "redirects are not followed; set `url` to the final address".into(),
+            false => String::from_utf8_lossy(&answer).split_whitespace().collect::<Vec<_>>().join(" "),
+        };
+        let said: String = said.chars().filter(|c| !c.is_control()).take(QUOTED_CHARS).collect();
+        Err(format!("HTTP {}{}{said}", status.as_u16(), if said.is_empty() { "" } else { ": " }))
+    }
+
+    fn sign(&self, engine: &Engine, job: &Job) -> Result<(HeaderMap, Bytes), String> {
+        let now = engine.0.store.clock().now();
+        let (body, event, kind) = match job.work() {
+            Work::Event(event) => (&event.raw, Some(event), &event.kind),
+            Work::Notice { kind, body } | Work::Task { name: kind, payload: body } => (body, None, kind),
+        };
+        let mut headers = match (&self.signer, event.and_then(|event| Some((engine.source(&event.source)?, event)))) {
+            (Some(signer), _) => signer.sign_body(body, job.key(), now),
+            (None, Some((source, event))) => source.sign(event, now),
+            (None, None) => return Err("there is no source to sign this as: give the destination a `secret`".into()),
+        };
+        let described = [
+            // Where the provider's own scheme uses this header, its value stays.
+            ("webhook-id", Some(job.key())),
+            ("oncehook-source", event.map(|event| &*event.source)),
+            ("oncehook-event-id", event.map(|event| &*event.id)),
+            ("oncehook-event-type", event.map(|_| &**kind)),
+            ("oncehook-notice-type", event.is_none().then_some(kind)),
+            ("oncehook-mode", Some(event.map_or(engine.mode(), |event| event.mode).as_str())),
+        ];
+        for (name, value) in described {
+            if let Some(value) = value.and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok()) {
+                headers.entry(name).or_insert(value);
+            }
+        }
+        Ok((headers, body.clone()))
+    }
+}
+
+/// Leaves out the URL, which may hold a password.
+impl std::fmt::Debug for Destination {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Destination").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,274 @@
+//! The event log. An event's status is not stored: it follows from the jobs that are still owed on it.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use oncehook_core::{Event, Mode};
+use serde::{Deserialize, Serialize};
+
+use crate::clock::timestamp;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::jobs::{Owed, STATUS};
+use crate::page::{Page, Window};
+use crate::store::{row, values};
+
+const MAX_ATTEMPTS_SHOWN: usize = 100;
+
+/// Where an event or a job stands. An event with several jobs has the last status, in this order, that any has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// Nothing more is owed.
+    Processed,
+    /// Work is waiting.
+    Received,
+    /// Work is running.
+    Processing,
+    /// The last attempt failed.
+    Failed,
+}
+
+impl Status {
+    /// The status as the API spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Processed => "processed",
+            Self::Received => "received",
+            Self::Processing => "processing",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// A stored event, without its payload.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct EventRecord {
+    /// The source that received it.
+    pub source: String,
+    /// Its id within that source.
+    pub id: String,
+    /// The provider's event type.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// `live` or `test`.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub mode: Mode,
+    /// The connected account that it concerns.
+    pub account: Option<String>,
+    /// Where its work stands.
+    pub status: Status,
+    /// Why the last attempt failed.
+    pub error: Option<String>,
+    /// Why the ledger could not read it.
+    pub warning: Option<String>,
+    /// Null once nothing is waiting, or attempts are used up.
+    pub next_attempt_at: Option<Timestamp>,
+    /// When it was stored.
+    pub received_at: Timestamp,
+    /// The newest 100, oldest first.
+    pub attempts: Vec<Attempt>,
+}
+
+/// One try at a job.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The job's queue, such as `destination:app`.
+    pub queue: String,
+    /// When it began.
+    pub at: Timestamp,
+    /// How long it took.
+    pub duration_ms: i64,
+    /// Why it failed; null if it succeeded.
+    pub error: Option<String>,
+}
+
+/// Which events to list.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct EventFilter {
+    /// Only this source's.
+    pub source: Option<String>,
+    /// Only this exact type.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// Only those with this status.
+    pub status: Option<Status>,
+    /// From 1 to 1000; 100 by default.
+    pub limit: Option<u32>,
+    /// An earlier page's `next_cursor`.
+    pub cursor: Option<String>,
+}
+
+pub(crate) const SELECT_LOGGED: &str =
+    "select e.seq, e.source, e.id, e.type, e.mode, e.account, e.warning, e.received_at from oncehook_events e";
+
+row! {
+    pub(crate) struct LoggedEvent {
+        seq: i64,
+        source: String,
+        id: String,
+        kind: String,
+        mode: Mode,
+        account: Option<String>,
+        warning: Option<String>,
+        received_at: i64,
+    }
+}
+
+pub(crate) const SELECT_STORED: &str = "select e.seq, e.source, e.provider, e.id, e.type, e.mode, e.account, p.body
+    from oncehook_payloads p join oncehook_events e on e.seq = p.event";
+
+row! {
+    pub(crate) struct StoredEvent {
+        seq: i64,
+        source: String,
+        provider: String,
+        id: String,
+        kind: String,
+        mode: Mode,
+        account: Option<String>,
+        body: Vec<u8>,
+    }
+}
+
+pub(crate) fn compress(raw: &[u8]) -> Vec<u8> {
+    lz4_flex::block::compress_prepend_size(raw)
+}
+
+impl StoredEvent {
+    pub fn unpack(&self) -> Result<Event> {
+        Ok(Event {
+            source: self.source.clone(),
+            provider: self.provider.clone(),
+            id: self.id.clone(),
+            kind: self.kind.clone(),
+            mode: self.mode,
+            account: self.account.clone(),
+            raw: lz4_flex::block::decompress_size_prepended(&self.body).map_err(Error::data)?.into(),
+        })
+    }
+}
+
+impl Engine {
+    /// Lists events, newest first.
+    pub async fn events(&self, filter: &EventFilter) -> Result<Page<EventRecord>> {
+        let window = Window::<1>::new(filter.limit, filter.cursor.as_deref())?;
+        // A type is rarer than a source, so its index is the one to walk.
+        let only = match (&filter.source, &filter.kind) {
+            (None, None) => "",
+            (Some(_), None) => "and e.source = ?4",
+            (None, Some(_)) => "and e.type = ?5",
+            (Some(_), Some(_)) => "and e.source || '' = ?4 and e.type = ?5",
+        };
+        let none_is = |statuses| {
+            format!("not exists (select 1 from oncehook_jobs j where j.event = e.seq and {STATUS} in ({statuses}))")
+        };
+        // Owed events are few among all, so they are found from their jobs.
+        let from_jobs = |condition: String| {
+            format!(
+                "{SELECT_LOGGED} where e.seq in (
+                    select distinct j.event from oncehook_jobs j cross join oncehook_events e
+                    where e.seq = j.event and j.event < ?2 and {condition} {only} order by j.event desc limit ?3)"
+            )
+        };
+        let select = match filter.status {
+            None => format!("{SELECT_LOGGED} where e.seq < ?2 {only}"),
+            Some(Status::Processed) => {
+                format!("{SELECT_LOGGED} where e.seq < ?2 {only} and {}", none_is("'received', 'processing', 'failed'"))
+            }
+            Some(Status::Received) => from_jobs(none_is("'processing', 'failed'")),
+            Some(Status::Processing) => from_jobs(format!("{STATUS} = 'processing' and {}", none_is("'failed'"))),
+            Some(Status::Failed) => from_jobs(format!("j.error is not null and {STATUS} = 'failed'")),
+        };
+        let text = format!("{select} order by e.seq desc limit ?3");
+        let now_ms = self.0.store.clock().now_ms();
+        let values = values![now_ms, window.before[0], window.rows(), filter.source.as_ref(), filter.kind.as_ref()];
+        let mut rows: Vec<LoggedEvent> = self.0.store.scan(&text, &values).await?;
+        let next_cursor = window.cut(&mut rows, |row| [row.seq]);
+        Ok(Page { data: self.event_records(rows).await?, next_cursor })
+    }
+
+    /// Up to 1000 events that were stored after `cursor`, oldest first; with none, the newest ten. `next_cursor` is
+    /// always set. With several instances on Postgres, an event that commits late can be passed over.
+    pub async fn events_after(&self, cursor: Option<&str>) -> Result<Page<EventRecord>> {
+        let window = Window::<1>::new(Some(1000), cursor)?;
+        let (after, mut rows): (i64, Vec<LoggedEvent>) = match cursor {
+            None => (0, self.0.store.scan(&format!("{SELECT_LOGGED} order by e.seq desc limit 10"), &[]).await?),
+            Some(_) => {
+                let text = format!("{SELECT_LOGGED} where e.seq > ?1 order by e.seq limit 1000");
+                (window.before[0], self.0.store.scan(&text, &values![window.before[0]]).await?)
+            }
+        };
+        rows.sort_unstable_by_key(|row| row.seq);
+        let next_cursor = Some(rows.last().map_or(after, |row| row.seq).to_string());
+        Ok(Page { data: self.event_records(rows).await?, next_cursor })
+    }
+
+    /// One event.
+    pub async fn event(&self, source: &str, id: &str) -> Result<Option<EventRecord>> {
+        let text = format!("{SELECT_LOGGED} where e.source = ?1 and e.id = ?2");
+        Ok(self.event_records(self.0.store.read(&text, &values![source, id]).await?).await?.pop())
+    }
+
+    /// An event's bytes as received. `None` also if they were erased or have passed their retention.
+    pub async fn payload(&self, source: &str, id: &str) -> Result<Option<Bytes>> {
+        let text = format!("{SELECT_STORED} where e.source = ?1 and e.id = ?2");
+        let stored = self.0.store.scan::<StoredEvent>(&text, &values![source, id]).await?.pop();
+        stored.map(|stored| Ok(stored.unpack()?.raw)).transpose()
+    }
+
+    pub(crate) async fn event_records(&self, rows: Vec<LoggedEvent>) -> Result<Vec<EventRecord>> {
+        let seqs: Vec<_> = rows.iter().map(|row| values![row.seq]).collect();
+        let text = format!("select j.event, {} from oncehook_jobs j where j.event {{in}}", Owed::COLUMNS);
+        let now_ms = self.0.store.clock().now_ms();
+        // The job that stands worst speaks for its event, and among equals one that will be tried again.
+        let mut jobs: Vec<(i64, Owed)> = self.0.store.scan_each(&text, &seqs).await?;
+        jobs.sort_by_key(|(_, job)| (job.status(now_ms), job.state == 0, std::cmp::Reverse(job.due_at)));
+        let mut jobs: HashMap<_, _> = jobs.into_iter().collect();
+        // After the jobs, so that a status never runs ahead of the attempt that caused it.
+        let mut attempts = self.attempts("event", rows.iter().map(|row| row.seq)).await?;
+        let record = |row: LoggedEvent| {
+            let job = jobs.remove(&row.seq);
+            EventRecord {
+                source: row.source,
+                id: row.id,
+                kind: row.kind,
+                mode: row.mode,
+                account: row.account,
+                status: job.as_ref().map_or(Status::Processed, |job| job.status(now_ms)),
+                next_attempt_at: job.as_ref().and_then(|job| job.next_attempt_at(now_ms)),
+                error: job.and_then(|job| job.error),
+                warning: row.warning,
+                received_at: timestamp(row.received_at),
+                attempts: attempts.remove(&row.seq).unwrap_or_default(),
+            }
+        };
+        Ok(rows.into_iter().map(record).collect())
+    }
+
+    /// The attempts of some events or jobs. `owner` is a condition that ends in the column to match.
+    pub(crate) async fn attempts(
+        &self,
+        owner: &str,
+        seqs: impl Iterator<Item = i64>,
+    ) -> Result<HashMap<i64, Vec<Attempt>>> {
+        let seqs: std::collections::BTreeSet<i64> = seqs.collect();
+        let text = format!(
+            "select coalesce(event, job), queue, at, duration_ms, error from oncehook_attempts
+            where {owner} {{in}} order by seq"
+        );
+        let rows: Vec<_> = seqs.into_iter().map(|seq| values![seq]).collect();
+        let mut attempts = HashMap::<i64, Vec<Attempt>>::new();
+        for (owner, queue, at, duration_ms, error) in self.0.store.scan_each(&text, &rows).await? {
+            attempts.entry(owner).or_default().push(Attempt { queue, at: timestamp(at), duration_ms, error });
+        }
+        attempts.values_mut().for_each(|list| drop(list.drain(..list.len().saturating_sub(MAX_ATTEMPTS_SHOWN))));
+        Ok(attempts)
+    }
+}

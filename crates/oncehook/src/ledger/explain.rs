@@ -1,0 +1,69 @@
+use oncehook_core::Mode;
+use oncehook_ledger::{Explanation, Key, Kind};
+use serde::Serialize;
+
+use super::Ledger;
+use super::objects::KEY;
+use crate::error::Result;
+use crate::store::values;
+
+/// Why one subscription, order or manual grant does or does not give access.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// `subscription`, `order` or `grant`.
+    pub kind: &'static str,
+    /// Its provider; empty for a manual grant.
+    pub provider: &'static str,
+    /// The provider's id for it.
+    pub id: String,
+    /// Its mode. One that is not the ledger's never counts, whatever the explanation says of it.
+    pub mode: Mode,
+    /// The verdict, the event that decided it, and the fix.
+    #[serde(flatten)]
+    pub explanation: Explanation,
+}
+
+impl Ledger {
+    /// Explains a subject's or customer's newest 100 purchases and grants, or the subscription or order with this id.
+    /// It looks in both modes, since a test purchase is a common reason for missing access.
+    pub async fn explain(&self, subject_or_id: &str) -> Result<Vec<Finding>> {
+        let store = &self.engine.0.store;
+        self.engine.register().await?;
+        let rules = &self.engine.0.books.stored(store).await?.rules;
+        let text = format!("select o.seq, {KEY}, o.state from oncehook_objects o where o.id = ?1");
+        let mut objects = Vec::new();
+        for (seq, key, state) in store.read::<(i64, Key, Vec<u8>)>(&text, &values![subject_or_id]).await? {
+            match (key.kind, oncehook_ledger::alias(&state)) {
+                (Kind::Subject | Kind::Customer, _) => {
+                    let text = format!(
+                        "select {KEY}, o.state from oncehook_links l cross join oncehook_objects o
+                        where o.seq = l.object and l.target = ?1 and l.kind = ?2 order by l.created_at desc limit 100"
+                    );
+                    for kind in [Kind::Subscription, Kind::Order, Kind::Grant] {
+                        objects.extend(store.scan::<(Key, Vec<u8>)>(&text, &values![seq, kind.code()]).await?);
+                    }
+                }
+                (_, Some(merged)) => {
+                    let found = store.read::<(i64, Key, Vec<u8>)>(&text, &values![&merged.id]).await?;
+                    objects.extend(found.into_iter().filter(|row| row.1 == merged).map(|(_, key, state)| (key, state)));
+                }
+                _ => objects.push((key, state)),
+            }
+        }
+        // A RevenueCat user is both a subject and a customer.
+        let mut seen = std::collections::HashSet::new();
+        objects.retain(|(key, _)| seen.insert(key.clone()));
+        objects.sort_by_key(|(key, _)| key.mode != self.mode);
+        let finding = |(key, state): (Key, Vec<u8>)| {
+            let explanation = oncehook_ledger::explain(&key, &state, rules, self.now())?;
+            let kind = match key.kind {
+                Kind::Subscription => "subscription",
+                Kind::Order => "order",
+                _ => "grant",
+            };
+            Some(Finding { kind, provider: key.provider, id: key.id, mode: key.mode, explanation })
+        };
+        Ok(objects.into_iter().filter_map(finding).collect())
+    }
+}

@@ -1,0 +1,108 @@
+//! Lists of the ledger's objects, newest first by the provider's own time.
+
+use jiff::Timestamp;
+use oncehook_ledger::{Account, Kind, Order, Payout, Subscription};
+use serde::Deserialize;
+
+use super::Ledger;
+use crate::error::{Error, Result};
+use crate::page::{Page, Window};
+use crate::store::values;
+
+/// Which objects to list. Filters combine.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct ListFilter {
+    /// Only those with this status.
+    pub status: Option<String>,
+    /// Only this subject's.
+    pub subject: Option<String>,
+    /// Only this connected account's.
+    pub account: Option<String>,
+    /// Only those with no owner.
+    #[serde(default)]
+    pub unowned: bool,
+    /// From 1 to 1000; 100 by default.
+    pub limit: Option<u32>,
+    /// An earlier page's `next_cursor`.
+    pub cursor: Option<String>,
+}
+
+impl Ledger {
+    /// Lists subscriptions.
+    pub async fn subscriptions(&self, filter: &ListFilter) -> Result<Page<Subscription>> {
+        self.list(Kind::Subscription, filter, Subscription::from_view).await
+    }
+
+    /// Lists orders.
+    pub async fn orders(&self, filter: &ListFilter) -> Result<Page<Order>> {
+        self.list(Kind::Order, filter, Order::from_view).await
+    }
+
+    /// Lists connected accounts, each as [`account`](Self::account) gives it.
+    pub async fn accounts(&self, filter: &ListFilter) -> Result<Page<Account>> {
+        let mut page = self.list(Kind::Account, filter, Account::from_view).await?;
+        for account in &mut page.data {
+            if let Some(whole) = self.account(&account.id).await? {
+                *account = whole;
+            }
+        }
+        Ok(page)
+    }
+
+    /// Lists payouts.
+    pub async fn payouts(&self, filter: &ListFilter) -> Result<Page<Payout>> {
+        if filter.subject.is_some() || filter.unowned {
+            return Err(Error::Invalid("payouts belong to accounts: filter them by `account` or `status`".into()));
+        }
+        self.list(Kind::Payout, filter, Payout::from_view).await
+    }
+
+    async fn list<T>(
+        &self,
+        kind: Kind,
+        filter: &ListFilter,
+        parse: fn(&str, Timestamp) -> serde_json::Result<T>,
+    ) -> Result<Page<T>> {
+        let window = Window::<2>::new(filter.limit, filter.cursor.as_deref())?;
+        let subject = "(select seq from oncehook_objects where id = ?4 and kind = 6 and provider = '' and mode = ?1)";
+        let account =
+            "(select seq from oncehook_objects where id = ?3 and kind = 3 and provider = 'stripe' and mode = ?1)";
+        let mut targets = filter.subject.iter().map(|_| subject).chain(filter.account.iter().map(|_| account));
+        let kind = kind.code();
+
+        // The kind is in the text, since a partial index is used only for values that the planner can see.
+        let (from, position) = match targets.next() {
+            None => (
+                format!("oncehook_objects o where o.kind = {kind} and o.kind < 6 and o.mode = ?1"),
+                ["o.created_at", "o.seq"],
+            ),
+            Some(target) => (
+                format!(
+                    "oncehook_links l cross join oncehook_objects o where o.seq = l.object and l.target = {target} and l.kind = {kind}"
+                ),
+                ["l.created_at", "l.object"],
+            ),
+        };
+        let also = targets.map(|target| {
+            format!(
+                " and exists (select 1 from oncehook_links where target = {target} and kind = {kind}
+                    and created_at = l.created_at and object = o.seq)"
+            )
+        });
+        let [time, seq] = position;
+        let text = format!(
+            "select {time}, {seq}, o.view from {from} and o.view is not null{also}{status}{unowned}
+            and ({time}, {seq}) < (?5, ?6) order by {time} desc, {seq} desc limit ?7",
+            also = also.collect::<String>(),
+            status = if filter.status.is_some() { " and o.status = ?2" } else { "" },
+            unowned = if filter.unowned { " and o.unowned = 1" } else { "" },
+        );
+        let ListFilter { status, account, subject, .. } = filter;
+        let [time, seq] = window.before;
+        let values = values![self.mode, status.as_ref(), account.as_ref(), subject.as_ref(), time, seq, window.rows()];
+        let mut rows: Vec<(i64, i64, String)> = self.engine.0.store.scan(&text, &values).await?;
+        let next_cursor = window.cut(&mut rows, |row| [row.0, row.1]);
+        let now = self.now();
+        Ok(Page { data: rows.iter().map(|row| parse(&row.2, now)).collect::<Result<_, _>>()?, next_cursor })
+    }
+}

@@ -1,0 +1,147 @@
+//! The ledger's rows within one transaction, under the lock.
+
+use std::collections::HashMap;
+
+use futures_util::future::try_join5;
+use oncehook_core::Mode;
+use oncehook_ledger::{Key, Kind, Link, Objects, Row};
+
+use crate::error::{Error, Result};
+use crate::store::{Cells, FromRow, Sql, Value, values};
+
+/// The columns that make a [`Key`], of a table called `o`.
+pub(crate) const KEY: &str = "o.id, o.kind, o.provider, o.mode";
+/// Finds object `o` by the first four parameters, from [`key_values`].
+pub(crate) const IS_KEY: &str = "o.id = ?1 and o.kind = ?2 and o.provider = ?3 and o.mode = ?4";
+
+impl FromRow for Key {
+    fn take(cells: &mut Cells) -> Option<Self> {
+        let (id, kind, provider, mode): (String, i64, String, Mode) = FromRow::take(cells)?;
+        Some(Self { id, kind: Kind::from_code(kind)?, provider: oncehook_ledger::provider(&provider)?, mode })
+    }
+}
+
+pub(crate) fn key_values(key: &Key) -> [Value<'_>; 4] {
+    values![&key.id, key.kind.code(), key.provider, key.mode]
+}
+
+pub(super) struct Rows<'a> {
+    sql: &'a Sql,
+    /// Every key that was looked for, and its `seq` if it has a row.
+    seqs: HashMap<Key, Option<i64>>,
+    /// Numbered here, which the lock makes safe, so that links need no second round trip.
+    last_seq: i64,
+}
+
+impl Objects for Rows<'_> {
+    type Error = Error;
+
+    async fn load(&mut self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        // Few objects share an id, and Postgres finds a list of ids faster than a list of whole keys.
+        let mut ids: Vec<&str> = keys.iter().map(|key| &*key.id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let text = format!("select {KEY}, o.seq, o.state from oncehook_objects o where o.id {{in}}");
+        let found = self
+            .sql
+            .query_each::<(Key, (i64, Vec<u8>)), 1>(&text, &ids.into_iter().map(|id| values![id]).collect::<Vec<_>>())
+            .await?;
+        let found: HashMap<_, _> = found.into_iter().collect();
+        let state = |key: &Key| {
+            let row = found.get(key);
+            self.seqs.insert(key.clone(), row.map(|(seq, _)| *seq));
+            row.map(|(_, state)| state.clone())
+        };
+        Ok(keys.iter().map(state).collect())
+    }
+
+    async fn dependents(&mut self, keys: &[Key]) -> Result<Vec<Key>> {
+        self.find(keys.iter()).await?;
+        let targets: Vec<_> = keys.iter().filter_map(|key| Some(values![self.seqs[key]?])).collect();
+        let text = format!(
+            "select {KEY} from oncehook_links l join oncehook_objects o on o.seq = l.object where l.target {{in}}"
+        );
+        self.sql.query_each(&text, &targets).await
+    }
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(sql: &'a Sql, last_seq: i64) -> Self {
+        Self { sql, seqs: HashMap::new(), last_seq }
+    }
+
+    async fn find(&mut self, keys: impl Iterator<Item = &Key>) -> Result<()> {
+        let unknown: Vec<Key> = keys.filter(|key| !self.seqs.contains_key(key)).cloned().collect();
+        self.load(&unknown).await.map(drop)
+    }
+
+    /// The key's `seq`, and whether it has just been given one.
+    fn number(&mut self, key: &Key) -> (i64, bool) {
+        let seq = self.seqs.get_mut(key).expect("`save` looks for every key first");
+        let fresh = seq.is_none();
+        self.last_seq += i64::from(fresh);
+        (*seq.get_or_insert(self.last_seq), fresh)
+    }
+
+    /// Writes changed rows, their links, and which events mention which objects.
+    pub async fn save(&mut self, rows: &[Row], mentions: &[(i64, &Key)]) -> Result<()> {
+        let targets = rows.iter().flat_map(|row| row.linked.iter().chain(&row.unlinked)).map(|link| &link.target);
+        let named: Vec<&Key> = targets.chain(mentions.iter().map(|(_, key)| *key)).collect();
+        self.find(rows.iter().map(|row| &row.key).chain(named.iter().copied())).await?;
+
+        let (mut inserts, mut updates) = (Vec::new(), Vec::new());
+        for row in rows {
+            let (seq, fresh) = self.number(&row.key);
+            if fresh { &mut inserts } else { &mut updates }.push(columns(seq, &row.key, Some(row)));
+        }
+        for key in named {
+            if let (seq, true) = self.number(key) {
+                inserts.push(columns(seq, key, None));
+            }
+        }
+        let seq = |key: &Key| self.seqs[key];
+        let links = |of: fn(&Row) -> &[Link]| -> Vec<_> {
+            let link = |row: &Row, link: &Link| {
+                values![seq(&link.target), row.key.kind.code(), link.created_at, seq(&row.key)]
+            };
+            rows.iter().flat_map(|row| of(row).iter().map(move |one| link(row, one))).collect()
+        };
+        let mentions: Vec<_> = mentions.iter().map(|(event, key)| values![seq(key), *event]).collect();
+
+        let update = "insert into oncehook_objects {rows} on conflict (seq) do update set state = excluded.state,
+            view = excluded.view, status = excluded.status, attention = excluded.attention, unowned = excluded.unowned,
+            created_at = excluded.created_at, wake_at = excluded.wake_at, refetch_at = excluded.refetch_at";
+        try_join5(
+            self.sql.execute_each("insert into oncehook_objects {rows}", &inserts),
+            self.sql.execute_each(update, &updates),
+            self.sql.execute_each(
+                "delete from oncehook_links where (target, kind, created_at, object) {in}",
+                &links(|row| &row.unlinked),
+            ),
+            self.sql
+                .execute_each("insert into oncehook_links {rows} on conflict do nothing", &links(|row| &row.linked)),
+            self.sql.execute_each("insert into oncehook_mentions {rows} on conflict do nothing", &mentions),
+        )
+        .await
+        .map(drop)
+    }
+}
+
+/// With no `row`, the object is only there to be pointed at.
+fn columns<'a>(seq: i64, key: &'a Key, row: Option<&'a Row>) -> [Value<'a>; 13] {
+    values![
+        seq,
+        &key.id,
+        key.kind.code(),
+        key.provider,
+        key.mode,
+        row.map_or(&[][..], |row| &row.state),
+        row.and_then(|row| row.view.as_ref()),
+        row.and_then(|row| row.status.as_deref()),
+        row.and_then(|row| row.attention).map(|attention| attention as i64),
+        row.is_some_and(|row| row.unowned),
+        row.map_or(0, |row| row.created_at),
+        row.and_then(|row| row.wake_at),
+        row.and_then(|row| row.refetch_at),
+    ]
+}

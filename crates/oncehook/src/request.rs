@@ -1,0 +1,111 @@
+//! From an HTTP request to a verified event, within limits of time and memory.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http_body::Body;
+use http_body_util::{BodyExt, Full};
+use jiff::Timestamp;
+use oncehook_core::{Arrival, Refusal, Reply, Source, Verified};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bodies up to this size are always read, so that a flood of large ones cannot crowd out ordinary events.
+const SMALL_BODY: usize = 64 << 10;
+/// What all the larger bodies in this process may hold together. One body alone may be any allowed size.
+const LARGE_BODIES_BYTES: usize = 64 << 20;
+static LARGE_BODIES: Semaphore = Semaphore::const_new(LARGE_BODIES_BYTES);
+
+/// A request, read whole. Keep it until the answer is known: it holds its share of memory.
+pub(crate) struct Read {
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    _memory: Option<SemaphorePermit<'static>>,
+}
+
+/// Why a request goes no further.
+pub(crate) enum Stop {
+    Refused(Refusal),
+    Answered(Reply),
+}
+
+impl Stop {
+    /// The answer. A refusal is logged with its likely cause.
+    pub fn reply(self, source: &Source) -> Reply {
+        match self {
+            Self::Refused(refusal) => {
+                tracing::warn!(target: "oncehook::refusal", source = source.name(), code = refusal.code(), "refused: {refusal}");
+                Reply::from(&refusal)
+            }
+            Self::Answered(reply) => reply,
+        }
+    }
+}
+
+pub(crate) async fn read<B: Body>(source: &Source, request: Request<B>) -> Result<Read, Stop> {
+    let (head, body) = request.into_parts();
+    if head.method != Method::POST {
+        return Err(Stop::Answered(Reply::method_not_allowed()));
+    }
+    let announced = head.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if announced.is_some_and(|length| length > source.max_body() as u64) {
+        return Err(Stop::Refused(Refusal::TooLarge { limit: source.max_body() }));
+    }
+    let collecting = collect(body, announced.unwrap_or(0) as usize, source.max_body());
+    let slow = |_| Stop::Answered(Reply::error(408, "slow_body", "The body did not arrive within 30 seconds."));
+    let (body, _memory) = tokio::time::timeout(BODY_TIMEOUT, collecting).await.map_err(slow)??;
+    Ok(Read { headers: head.headers, body, _memory })
+}
+
+/// Memory is counted as bytes arrive, so that announcing a large body reserves nothing.
+async fn collect<B: Body>(
+    body: B,
+    announced: usize,
+    limit: usize,
+) -> Result<(Bytes, Option<SemaphorePermit<'static>>), Stop> {
+    let mut body = pin!(body);
+    let mut bytes = Vec::with_capacity(announced.min(SMALL_BODY));
+    let mut memory: Option<SemaphorePermit<'static>> = None;
+    while let Some(frame) = body.frame().await {
+        let cut = |_| Stop::Answered(Reply::error(400, "incomplete_body", "The body ended early. Send it again."));
+        let Ok(data) = frame.map_err(cut)?.into_data() else { continue };
+        let length = bytes.len() + data.remaining();
+        if length > limit {
+            return Err(Stop::Refused(Refusal::TooLarge { limit }));
+        }
+        if length > SMALL_BODY {
+            let more = length.min(LARGE_BODIES_BYTES) - memory.as_ref().map_or(0, SemaphorePermit::num_permits);
+            let more = LARGE_BODIES.try_acquire_many(more as u32).map_err(|_| Stop::Answered(Reply::unavailable()))?;
+            match &mut memory {
+                Some(memory) => memory.merge(more),
+                None => memory = Some(more),
+            }
+        }
+        bytes.put(data);
+    }
+    Ok((bytes.into(), memory))
+}
+
+pub(crate) fn verify(source: &Source, headers: &HeaderMap, body: Bytes, now: Timestamp) -> Result<Arrival, Stop> {
+    match source.verify(headers, body, now, crate::random::event_id).map_err(Stop::Refused)? {
+        Verified::Event(arrival) => Ok(arrival),
+        Verified::Handshake(reply) => Err(Stop::Answered(reply)),
+    }
+}
+
+/// Turns a [`Reply`] into an HTTP response.
+pub fn response(reply: Reply) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(reply.body));
+    *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(reply.content_type));
+    if let Some(seconds) = reply.retry_after {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+    if response.status() == StatusCode::METHOD_NOT_ALLOWED {
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+    }
+    response
+}

@@ -1,0 +1,76 @@
+//! Group commit: whatever queued up during one transaction shares the next, and its one sync to disk.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use super::Store;
+use crate::error::{Error, Result};
+
+const MAX_WAITING: usize = 8192;
+const MAX_WAITING_BYTES: usize = 64 << 20;
+const MAX_BATCH: usize = 512;
+
+pub(crate) struct Batcher<I, O> {
+    queue: mpsc::Sender<Waiting<I, O>>,
+    bytes: Arc<Semaphore>,
+}
+
+struct Waiting<I, O> {
+    item: Arc<I>,
+    since: Instant,
+    answer: oneshot::Sender<Result<O>>,
+    _bytes: OwnedSemaphorePermit,
+}
+
+impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
+    /// `commit` gives one result for each item. Items that have waited longer than `shelf_life` are dropped.
+    pub fn new<F>(
+        store: &Store,
+        shelf_life: Duration,
+        commit: impl Fn(Vec<Arc<I>>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Vec<O>>> + Send,
+    {
+        let (queue, mut waiting) = mpsc::channel::<Waiting<I, O>>(MAX_WAITING);
+        store.spawn(async move {
+            let mut batch = Vec::new();
+            while waiting.recv_many(&mut batch, MAX_BATCH).await > 0 {
+                let now = Instant::now();
+                batch.retain(|one| now - one.since < shelf_life);
+                if batch.is_empty() {
+                    continue;
+                }
+                match commit(batch.iter().map(|one| one.item.clone()).collect()).await {
+                    Ok(results) => batch.drain(..).zip(results).for_each(|(one, result)| one.answer(Ok(result))),
+                    // One bad row must not fail its neighbours.
+                    Err(Error::Data(_)) if batch.len() > 1 => {
+                        for one in batch.drain(..) {
+                            let result = commit(vec![one.item.clone()]).await;
+                            one.answer(result.map(|mut results| results.remove(0)));
+                        }
+                    }
+                    Err(error) => batch.drain(..).for_each(|one| one.answer(Err(error.clone()))),
+                }
+            }
+        });
+        Self { queue, bytes: Arc::new(Semaphore::new(MAX_WAITING_BYTES)) }
+    }
+
+    /// Queues the item at once, or refuses it if the queue is full. It is committed even if the result is not awaited.
+    pub fn submit(&self, item: I, bytes: usize) -> impl Future<Output = Result<O>> + use<I, O> {
+        let (answer, answered) = oneshot::channel();
+        if let Ok(_bytes) = self.bytes.clone().try_acquire_many_owned(bytes.min(MAX_WAITING_BYTES) as u32) {
+            let _ = self.queue.try_send(Waiting { item: Arc::new(item), since: Instant::now(), answer, _bytes });
+        }
+        async { answered.await.unwrap_or_else(|_| Err(Error::unavailable("it is too far behind"))) }
+    }
+}
+
+impl<I, O> Waiting<I, O> {
+    fn answer(self, result: Result<O>) {
+        let _ = self.answer.send(result);
+    }
+}

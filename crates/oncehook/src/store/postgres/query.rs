@@ -1,0 +1,82 @@
+//! Runs the shared dialect on Postgres, in one round trip and with no named statement.
+
+use std::borrow::Cow;
+
+use futures_util::TryStreamExt;
+use tokio_postgres::Client;
+use tokio_postgres::types::{ToSql, Type};
+
+use crate::error::Result;
+use crate::store::Value;
+use crate::store::sql::{Row, Statement, expand};
+
+type Parameter<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
+
+pub(super) async fn run(client: &Client, statement: Statement<'_>) -> Result<Vec<Row>> {
+    let parameters: Vec<Parameter<'_>> = match statement.width {
+        None => statement.values.iter().map(scalar).collect(),
+        Some(width) => (0..width).map(|column| array(&statement.values[column..], width)).collect(),
+    };
+    let rows = client.query_typed_raw(&translate(statement), parameters).await?;
+    let rows = rows.and_then(async |row| (0..row.len()).map(|column| cell(&row, column)).collect());
+    Ok(rows.try_collect().await?)
+}
+
+fn translate(statement: Statement<'_>) -> String {
+    let list = |prefix: &str| {
+        (1..=statement.width.unwrap_or(0)).map(|column| format!("{prefix}{column}")).collect::<Vec<_>>().join(",")
+    };
+    let text = statement.text.replace("oncehook_", "oncehook.").replace('?', "$");
+    expand(&text, |mark| match mark {
+        "rows" => format!("select * from unnest({})", list("$")),
+        "in" if statement.width == Some(1) => "= any($1)".into(),
+        "in" => format!("in (select * from unnest({}))", list("$")),
+        "table" => format!("unnest({}) r ({})", list("$"), list("column")),
+        "skip locked" => "for update skip locked".into(),
+        "json" => "::json".into(),
+        _ => String::new(),
+    })
+}
+
+fn scalar<'a>(value: &'a Value<'_>) -> Parameter<'a> {
+    match value {
+        Value::Int(_) => (Box::new(int(value)), Type::INT8),
+        Value::Text(_) => (Box::new(text(value)), Type::TEXT),
+        Value::Bytes(_) => (Box::new(bytes(value)), Type::BYTEA),
+    }
+}
+
+/// The column that starts at `values[0]`.
+fn array<'a>(values: &'a [Value<'_>], width: usize) -> Parameter<'a> {
+    let column = values.iter().step_by(width);
+    match values[0] {
+        Value::Int(_) => (Box::new(column.map(int).collect::<Vec<_>>()), Type::INT8_ARRAY),
+        Value::Text(_) => (Box::new(column.map(text).collect::<Vec<_>>()), Type::TEXT_ARRAY),
+        Value::Bytes(_) => (Box::new(column.map(bytes).collect::<Vec<_>>()), Type::BYTEA_ARRAY),
+    }
+}
+
+fn int(value: &Value<'_>) -> Option<i64> {
+    if let Value::Int(int) = value { *int } else { None }
+}
+
+/// Postgres cannot hold NUL in text. Keys are free of it by now; this is for look-ups and error messages.
+fn text<'a>(value: &'a Value<'_>) -> Option<Cow<'a, str>> {
+    let Value::Text(Some(text)) = value else { return None };
+    Some(if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { Cow::Borrowed(text) })
+}
+
+fn bytes<'a>(value: &'a Value<'_>) -> Option<&'a [u8]> {
+    if let Value::Bytes(bytes) = value { bytes.as_deref() } else { None }
+}
+
+fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Value<'static>, tokio_postgres::Error> {
+    Ok(match *row.columns()[column].type_() {
+        Type::BOOL => row.try_get::<_, Option<bool>>(column)?.into(),
+        Type::INT2 => row.try_get::<_, Option<i16>>(column)?.map(i64::from).into(),
+        Type::INT4 => row.try_get::<_, Option<i32>>(column)?.map(i64::from).into(),
+        Type::INT8 => row.try_get::<_, Option<i64>>(column)?.into(),
+        Type::BYTEA => Value::Bytes(row.try_get::<_, Option<Vec<u8>>>(column)?.map(Cow::Owned)),
+        _ => row.try_get::<_, Option<String>>(column)?.into(),
+    })
+}
