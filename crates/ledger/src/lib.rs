@@ -1,1 +1,40 @@
-//! The billing rules.
+//! The billing rules of oncehook, free of I/O and clocks.
+//!
+//! [`read`] turns an event into [`Fact`]s, each addressed to one object. [`apply`] merges a batch of facts into the
+//! objects' stored states, folds each state into its row, and returns the rows and notices that changed.
+//!
+//! Merging a provider's fact is commutative and idempotent, and keeps only what could still matter whatever arrives
+//! later. So the same events give the same ledger in any order, and a state stays small however long its history.
+
+#[macro_use]
+mod stored;
+
+mod apply;
+mod catalog;
+mod explain;
+mod fact;
+mod fold;
+mod json;
+mod key;
+mod marks;
+mod notice;
+mod read;
+mod state;
+mod time;
+mod timeline;
+mod view;
+
+pub use apply::{ApplyError, Attention, Changes, Link, Objects, Row, apply};
+pub use catalog::{Billing, CatalogError, Product, Rules};
+pub use explain::{Explanation, explain};
+pub use fact::{Fact, InvalidInput};
+pub use fold::subject::Recount;
+pub use key::{Key, Kind, PROVIDERS, provider};
+pub use notice::{EntitlementChange, Notice, NoticeBody, NoticeData, is_superseded, notice_subject};
+pub use read::{Reading, read, read_fetched};
+pub use state::{alias, connected_account, erased_at};
+pub use timeline::EventRef;
+pub use view::{
+    Account, Entitlement, Expectation, Grant, HoldReason, Order, OrderStatus, Payout, Subject, Subscription, Transfer,
+    entitlements,
+};

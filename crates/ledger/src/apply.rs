@@ -1,0 +1,356 @@
+//! One batch of facts, from the stored states to the rows and notices that change.
+
+use std::collections::HashMap;
+use std::future::Future;
+use std::mem;
+
+use jiff::Timestamp;
+
+use crate::catalog::Rules;
+use crate::fact::{Change, Fact};
+use crate::fold::customer::CustomerState;
+use crate::fold::order::OrderFact;
+use crate::fold::subject::Share;
+use crate::fold::{self, Fold, Outcome, Owners};
+use crate::key::{Key, Kind};
+use crate::notice::Notice;
+use crate::state::{Body, Effects, State};
+
+/// The stored objects, as seen from inside the transaction that will write the changes.
+pub trait Objects: Send {
+    /// Why the store could not answer.
+    type Error;
+
+    /// The state of each key, in order: `None` if there is no row, and empty if it was only mentioned or linked to.
+    fn load(&mut self, keys: &[Key]) -> impl Future<Output = Result<Vec<Option<Vec<u8>>>, Self::Error>> + Send;
+
+    /// The objects that link to any of these keys.
+    fn dependents(&mut self, keys: &[Key]) -> impl Future<Output = Result<Vec<Key>, Self::Error>> + Send;
+}
+
+/// Why a batch could not be applied.
+#[derive(Debug, thiserror::Error)]
+pub enum ApplyError<E> {
+    /// The store failed.
+    #[error(transparent)]
+    Objects(E),
+    /// A stored state is damaged, or was written by a later release.
+    #[error("the stored state of {:?} {:?} cannot be read: {source}", key.kind, key.id)]
+    State {
+        /// Whose it is.
+        key: Key,
+        /// What is wrong with it.
+        source: serde_json::Error,
+    },
+}
+
+/// What a batch changes. It must all be written in one transaction.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// The rows that changed, each once.
+    pub rows: Vec<Row>,
+    /// The notices of every mode, in order.
+    pub notices: Vec<Notice>,
+}
+
+/// Something that an operator should look at, beyond a row's status and owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Attention {
+    /// A subscription with access matches no product.
+    Unmatched = 1,
+}
+
+impl Attention {
+    /// The number that stores keep.
+    pub fn code(self) -> i64 {
+        self as i64
+    }
+}
+
+/// An object as it is to be stored. Times are milliseconds since 1970.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    /// Its address.
+    pub key: Key,
+    /// What [`Objects::load`] must give back.
+    pub state: Vec<u8>,
+    /// JSON for the API and the SQL views; `None` if it is not listed.
+    pub view: Option<String>,
+    /// What lists filter it by.
+    pub status: Option<String>,
+    /// Why an operator should look at it.
+    pub attention: Option<Attention>,
+    /// It is a listed purchase with no owner.
+    pub unowned: bool,
+    /// When the provider made it; lists sort by this.
+    pub created_at: i64,
+    /// When it must be folded again, for a notice that only the clock brings.
+    pub wake_at: Option<i64>,
+    /// From when it should be fetched from the provider.
+    pub refetch_at: Option<i64>,
+    /// Links to add, after `unlinked` are removed.
+    pub linked: Vec<Link>,
+    /// Links to remove.
+    pub unlinked: Vec<Link>,
+}
+
+/// From an object to a subject, a customer, an account or, from a Checkout Session, to its order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Link {
+    /// What it links to.
+    pub target: Key,
+    /// The linking object's `created_at`.
+    pub created_at: i64,
+}
+
+/// Merges `facts` into their objects, and folds those, the objects in `refold` and whatever depends on them.
+///
+/// It loads no key twice, and usually calls [`Objects::load`] twice. Batches must not overlap in time.
+pub async fn apply<O: Objects>(
+    objects: &mut O,
+    rules: &Rules,
+    now: Timestamp,
+    facts: Vec<Fact>,
+    refold: Vec<Key>,
+) -> Result<Changes, ApplyError<O::Error>> {
+    let mut batch = Batch::with_capacity(2 * (facts.len() + refold.len()));
+    let facts: Vec<_> = facts.into_iter().map(|fact| (batch.touch(fact.key), fact.fetched, fact.change)).collect();
+    batch.touch_all(refold);
+    batch.load(objects).await?;
+    let customers = batch.add(facts);
+    if !customers.is_empty() {
+        batch.touch_all(objects.dependents(&customers).await.map_err(ApplyError::Objects)?);
+        batch.load(objects).await?;
+    }
+    let sessions = batch.hand_over_sessions();
+    batch.load(objects).await?;
+    for (place, session) in sessions {
+        batch.slots[place].state.take_over(session);
+    }
+    while !batch.find_owners() {
+        batch.load(objects).await?;
+    }
+    let erasers = batch.erasers();
+    batch.load(objects).await?;
+    batch.erase(erasers);
+
+    let mut changes = Changes { rows: Vec::with_capacity(2 * batch.slots.len()), notices: Vec::new() };
+    batch.fold_purchases(rules, now, &mut changes);
+    batch.load(objects).await?;
+    batch.fold_subjects(now, &mut changes);
+    Ok(changes)
+}
+
+#[derive(Default)]
+struct Slot {
+    stored: Vec<u8>,
+    state: State,
+    /// It is to be folded, not only looked at.
+    touched: bool,
+    fetched: bool,
+    owners: Option<Owners>,
+    /// Refunds and disputes that came after the payment in this batch. They wait until `order.paid` is out.
+    reversals: Vec<OrderFact>,
+    /// For a subject: what it gains and loses, and whether that is news.
+    deltas: Vec<(Share, bool)>,
+}
+
+/// The objects that a batch involves. `keys` and `slots` run in parallel; those from `loaded` on are still to load.
+struct Batch {
+    places: HashMap<Key, usize>,
+    keys: Vec<Key>,
+    slots: Vec<Slot>,
+    loaded: usize,
+}
+
+impl Batch {
+    fn with_capacity(count: usize) -> Self {
+        let (keys, slots) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        Self { places: HashMap::with_capacity(count), keys, slots, loaded: 0 }
+    }
+
+    fn want(&mut self, key: Key) -> usize {
+        *self.places.entry(key).or_insert_with_key(|key| {
+            self.keys.push(key.clone());
+            self.slots.push(Slot::default());
+            self.slots.len() - 1
+        })
+    }
+
+    fn touch(&mut self, key: Key) -> usize {
+        let place = self.want(key);
+        self.slots[place].touched = true;
+        place
+    }
+
+    fn touch_all(&mut self, keys: Vec<Key>) {
+        for key in keys {
+            self.touch(key);
+        }
+    }
+
+    async fn load<O: Objects>(&mut self, objects: &mut O) -> Result<(), ApplyError<O::Error>> {
+        let keys = &self.keys[self.loaded..];
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let states = objects.load(keys).await.map_err(ApplyError::Objects)?;
+        assert_eq!(states.len(), keys.len(), "Objects::load must answer for every key");
+        for ((key, slot), stored) in keys.iter().zip(&mut self.slots[self.loaded..]).zip(states) {
+            let Some(stored) = stored else { continue };
+            slot.state = State::decode(&stored).map_err(|source| ApplyError::State { key: key.clone(), source })?;
+            slot.stored = stored;
+        }
+        self.loaded = self.keys.len();
+        Ok(())
+    }
+
+    /// Returns the customers whose purchases may have changed hands.
+    fn add(&mut self, facts: Vec<(usize, Option<i64>, Change)>) -> Vec<Key> {
+        let mut customers = Vec::new();
+        for (place, fetched, change) in facts {
+            let slot = &mut self.slots[place];
+            slot.fetched |= fetched.is_some();
+            match change {
+                Change::Order(fact) if fetched.is_none() && slot.state.order().may_overtake_paid(&fact) => {
+                    slot.reversals.push(fact);
+                }
+                Change::Customer(_) => {
+                    let ownership = |state: &State| fold::customer::of(state).ownership();
+                    let before = ownership(&slot.state);
+                    slot.state.add(change, fetched);
+                    if ownership(&slot.state) != before {
+                        customers.push(self.keys[place].clone());
+                    }
+                }
+                _ => slot.state.add(change, fetched),
+            }
+        }
+        customers.sort();
+        customers.dedup();
+        customers
+    }
+
+    /// Takes what is known under Checkout Sessions' ids, with the places of the orders that it belongs to.
+    fn hand_over_sessions(&mut self) -> Vec<(usize, State)> {
+        let mut sessions = Vec::new();
+        for place in 0..self.slots.len() {
+            if let Some((intent, session)) = self.slots[place].state.hand_over(self.keys[place].mode) {
+                sessions.push((self.touch(self.keys[place].sibling(Kind::Order, &intent)), session));
+            }
+        }
+        sessions
+    }
+
+    /// Returns false if more customers must be loaded first.
+    fn find_owners(&mut self) -> bool {
+        let mut missing = Vec::new();
+        for place in 0..self.slots.len() {
+            let (key, slot) = (&self.keys[place], &self.slots[place]);
+            if !slot.touched || slot.owners.is_some() {
+                continue;
+            }
+            let wanted = missing.len();
+            let owners = fold::owners(&slot.state, &mut |id: &str| {
+                let key = key.sibling(Kind::Customer, id);
+                self.places.get(&key).map(|place| fold::customer::of(&self.slots[*place].state)).unwrap_or_else(|| {
+                    missing.push(key);
+                    CustomerState::unknown()
+                })
+            });
+            self.slots[place].owners = (missing.len() == wanted).then_some(owners);
+        }
+        let done = missing.is_empty();
+        for key in missing {
+            self.want(key);
+        }
+        done
+    }
+
+    /// For each order with an email: its place, beside that of each object whose erasure would cover it.
+    fn erasers(&mut self) -> Vec<(usize, usize)> {
+        let mut pairs = Vec::new();
+        for place in 0..self.slots.len() {
+            let (key, slot) = (&self.keys[place], &self.slots[place]);
+            let (Body::Order(order), Some(owners)) = (&slot.state.body, &slot.owners) else { continue };
+            if order.email.is_some() {
+                let subjects = owners.subjects.iter().map(|subject| Key::subject(key.mode, subject));
+                let keys: Vec<_> = subjects.chain(order.customer().map(|id| key.sibling(Kind::Customer, id))).collect();
+                pairs.extend(keys.into_iter().map(|key| (place, self.want(key))));
+            }
+        }
+        pairs
+    }
+
+    fn erase(&mut self, erasers: Vec<(usize, usize)>) {
+        for (order, eraser) in erasers {
+            let erased = self.slots[eraser].state.erased;
+            let state = &mut self.slots[order].state;
+            if let Some(at) = erased.filter(|at| state.order().created().is_none_or(|created| created <= *at)) {
+                state.add(Change::Erase(at), None);
+            }
+        }
+    }
+
+    fn fold_purchases(&mut self, rules: &Rules, now: Timestamp, changes: &mut Changes) {
+        for place in 0..self.slots.len() {
+            let (key, slot) = (&self.keys[place], &mut self.slots[place]);
+            if key.kind == Kind::Subject {
+                continue;
+            }
+            let Some(owners) = slot.owners.take() else { continue };
+            let news = slot.state.known || !slot.fetched;
+            let mut context = Fold::new(key, now, news, slot.state.sequence, &mut changes.notices);
+            let mut outcome = context.purchase(&mut slot.state, rules, owners, mem::take(&mut slot.reversals));
+            slot.state.sequence = context.sequence;
+            let old = mem::replace(&mut slot.state.effects, mem::take(&mut outcome.effects));
+            changes.rows.extend(row(key, slot, &old, outcome));
+
+            let (mode, new) = (key.mode, &slot.state.effects);
+            if (&old.subjects, &old.gives) != (&new.subjects, &new.gives) {
+                let deltas: Vec<_> = shares(&old, -1).chain(shares(new, 1)).collect();
+                for (subject, share) in deltas {
+                    let place = self.touch(Key::subject(mode, subject));
+                    self.slots[place].deltas.push((share, news));
+                }
+            }
+        }
+    }
+
+    fn fold_subjects(&mut self, now: Timestamp, changes: &mut Changes) {
+        for (key, slot) in self.keys.iter().zip(&mut self.slots) {
+            if slot.touched && key.kind == Kind::Subject {
+                let mut context = Fold::new(key, now, true, slot.state.sequence, &mut changes.notices);
+                let outcome = slot.state.subject().fold(&mut context, mem::take(&mut slot.deltas));
+                slot.state.sequence = context.sequence;
+                changes.rows.extend(row(key, slot, &Effects::default(), outcome));
+            }
+        }
+    }
+}
+
+fn shares(effects: &Effects, sign: i64) -> impl Iterator<Item = (String, Share)> {
+    let signed = move |share: &Share| Share { quantity: sign * share.quantity, ..share.clone() };
+    effects.subjects.iter().flat_map(move |to| effects.gives.iter().map(move |share| (to.clone(), signed(share))))
+}
+
+/// The object's row, if it differs from the stored one.
+fn row(key: &Key, slot: &mut Slot, old: &Effects, outcome: Outcome) -> Option<Row> {
+    if slot.stored.is_empty() && slot.state.is_blank() {
+        return None;
+    }
+    slot.state.digest = outcome.digest();
+    let state = slot.state.encode();
+    if state == slot.stored {
+        return None;
+    }
+    let (mut linked, mut unlinked) = (slot.state.effects.links(key), old.links(key));
+    unlinked.retain(|link| {
+        let kept = linked.iter().position(|new| new == link);
+        kept.map(|place| linked.remove(place)).is_none()
+    });
+    let Outcome { view, status, attention, unowned, wake_at, refetch_at, .. } = outcome;
+    let (key, created_at) = (key.clone(), slot.state.effects.created);
+    Some(Row { key, state, view, status, attention, unowned, created_at, wake_at, refetch_at, linked, unlinked })
+}

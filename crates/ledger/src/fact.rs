@@ -1,0 +1,153 @@
+//! What an event, a fetch or the app says about one object.
+
+use jiff::Timestamp;
+use oncehook_core::Mode;
+
+use crate::catalog::is_currency;
+use crate::fold::connect::{AccountFact, PayoutValue, TransferValue};
+use crate::fold::customer::CustomerFact;
+use crate::fold::grant::GrantState;
+use crate::fold::order::OrderFact;
+use crate::fold::subject::Share;
+use crate::fold::subscription::SubscriptionFact;
+use crate::json::MAX_QUANTITY;
+use crate::key::{self, Key, Kind, MAX_ID, MAX_NAME, PROVIDERS, REVENUECAT};
+use crate::time;
+use crate::timeline::Snapshot;
+use crate::view::{Expectation, Grant};
+
+/// One statement about one object, for [`apply`](crate::apply).
+///
+/// Facts from [`read`](crate::read) may come in any order and any number of times. Among the app's own writes, made
+/// by the constructors here, the last one wins.
+#[derive(Clone, Debug)]
+pub struct Fact {
+    pub(crate) key: Key,
+    /// When it was fetched from the provider's API, if it was.
+    pub(crate) fetched: Option<i64>,
+    pub(crate) change: Change,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    Subscription(SubscriptionFact),
+    Order(OrderFact),
+    Account(AccountFact),
+    Payout(Snapshot<PayoutValue>),
+    Transfer(Snapshot<TransferValue>),
+    Customer(CustomerFact),
+    Grant(GrantState),
+    Recount(Vec<Share>),
+    Assign(String),
+    Erase(i64),
+    /// A thin event says that the object changed, but not how.
+    Thin {
+        at: i64,
+        account: Option<String>,
+    },
+    /// Nothing but that it was fetched.
+    Fetched,
+}
+
+/// A write that the ledger refuses. The message names the field and what it must be.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidInput(String);
+
+fn require(holds: bool, message: impl FnOnce() -> String) -> Result<(), InvalidInput> {
+    if holds { Ok(()) } else { Err(InvalidInput(message())) }
+}
+
+fn check_id(field: &str, text: &str) -> Result<(), InvalidInput> {
+    require(key::is_id(text), || format!("`{field}` must be 1 to {MAX_ID} bytes long and hold no NUL"))
+}
+
+fn check_name(field: &str, text: &str) -> Result<(), InvalidInput> {
+    require(key::is_name(text), || format!("`{field}` must be 1 to {MAX_NAME} bytes long, without control characters"))
+}
+
+/// The key of an order or a customer. RevenueCat has neither: its events name their subjects themselves.
+fn web_key(mode: Mode, provider: &str, kind: Kind, id: &str) -> Result<Key, InvalidInput> {
+    check_id("id", id)?;
+    let known = PROVIDERS.into_iter().find(|known| *known == provider && provider != REVENUECAT);
+    let refusal = || InvalidInput("`provider` must be stripe, lemonsqueezy, paddle or polar".into());
+    Ok(Key::new(mode, known.ok_or_else(refusal)?, kind, id))
+}
+
+impl Fact {
+    pub(crate) fn new(key: Key, change: Change) -> Self {
+        Self { key, fetched: None, change }
+    }
+
+    /// The object that it is about.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// Says whose an order is and what it must cost, before or after it is paid.
+    pub fn expect(mode: Mode, provider: &str, id: &str, mut expectation: Expectation) -> Result<Self, InvalidInput> {
+        let key = web_key(mode, provider, Kind::Order, id)?;
+        check_id("subject", &expectation.subject)?;
+        require(expectation.amount >= 0, || "`amount` must be in minor units, and not below zero".into())?;
+        require(is_currency(&expectation.currency), || "`currency` must be a three-letter code, such as usd".into())?;
+        expectation.product.iter().try_for_each(|product| check_name("product", product))?;
+        expectation.account.iter().try_for_each(|account| check_id("account", account))?;
+        expectation
+            .reference
+            .iter()
+            .filter(|text| !text.is_empty())
+            .try_for_each(|text| check_id("reference", text))?;
+        expectation.currency.make_ascii_lowercase();
+        Ok(Self::new(key, Change::Order(OrderFact::Expected(expectation))))
+    }
+
+    /// Makes `subject` the owner of those of a customer's purchases that name no other.
+    pub fn link(mode: Mode, provider: &str, customer: &str, subject: &str) -> Result<Self, InvalidInput> {
+        check_id("customer", customer)?;
+        check_id("subject", subject)?;
+        let key = web_key(mode, provider, Kind::Customer, customer)?;
+        Ok(Self::new(key, Change::Customer(CustomerFact::Linked(subject.into()))))
+    }
+
+    /// Gives an entitlement by hand, replacing an earlier manual grant of it.
+    pub fn grant(mode: Mode, subject: &str, entitlement: &str, grant: Grant) -> Result<Self, InvalidInput> {
+        let Grant { until, quantity } = grant;
+        require((1..=MAX_QUANTITY).contains(&quantity), || format!("`quantity` must be from 1 to {MAX_QUANTITY}"))?;
+        Self::manual(mode, subject, entitlement, until.map(|until| time::bounded(until.as_millisecond())), quantity)
+    }
+
+    /// Takes a manual grant back. What purchases give stays.
+    pub fn revoke(mode: Mode, subject: &str, entitlement: &str) -> Result<Self, InvalidInput> {
+        Self::manual(mode, subject, entitlement, None, 0)
+    }
+
+    fn manual(mode: Mode, subject: &str, name: &str, until: Option<i64>, quantity: i64) -> Result<Self, InvalidInput> {
+        check_id("subject", subject)?;
+        check_name("entitlement", name)?;
+        // The separator is a control character, which no entitlement's name holds.
+        let key = Key::new(mode, "", Kind::Grant, format!("{name}\t{subject}"));
+        let grant = GrantState { subject: subject.into(), entitlement: name.into(), until, quantity };
+        Ok(Self::new(key, Change::Grant(grant)))
+    }
+
+    /// Accepts a held order as it was paid. A refund or a dispute still counts.
+    pub fn release(mode: Mode, provider: &str, order_id: &str) -> Result<Self, InvalidInput> {
+        Ok(Self::new(web_key(mode, provider, Kind::Order, order_id)?, Change::Order(OrderFact::Released)))
+    }
+
+    /// Gives a subscription or an order an owner, for as long as nothing else names one.
+    pub fn assign(key: Key, subject: &str) -> Result<Self, InvalidInput> {
+        check_id("id", &key.id)?;
+        check_id("subject", subject)?;
+        let purchase = matches!(key.kind, Kind::Subscription | Kind::Order);
+        require(purchase, || "only a subscription or an order can be given an owner".into())?;
+        Ok(Self::new(key, Change::Assign(subject.into())))
+    }
+
+    /// Marks an object as erased. An order loses its email for good. So does each order of an erased subject or
+    /// customer that was made before `at`, when it is next folded.
+    pub fn erase(key: Key, at: Timestamp) -> Result<Self, InvalidInput> {
+        check_id("id", &key.id)?;
+        Ok(Self::new(key, Change::Erase(at.as_millisecond())))
+    }
+}

@@ -1,0 +1,32 @@
+//! Entitlements given by hand.
+
+use serde_json::json;
+
+use super::Outcome;
+use super::subject::Share;
+use crate::state::Effects;
+use crate::time;
+
+stored! {
+    struct GrantState {
+        subject: String,
+        entitlement: String,
+        until: Option<i64>,
+        /// 0 once revoked.
+        quantity: i64,
+    }
+}
+
+impl GrantState {
+    pub fn fold(&self) -> Outcome {
+        let Self { subject, entitlement, until, quantity } = self.clone();
+        if quantity == 0 {
+            return Outcome::default();
+        }
+        let shown = until.map(time::timestamp);
+        let view = json!({"subject": subject, "entitlement": entitlement, "until": shown, "quantity": quantity});
+        let gives = vec![Share { name: entitlement, until, quantity }];
+        let effects = Effects { subjects: vec![subject], gives, ..Effects::default() };
+        Outcome { view: Some(view.to_string()), effects, ..Outcome::default() }
+    }
+}

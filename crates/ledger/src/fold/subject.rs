@@ -1,0 +1,117 @@
+//! A subject's entitlements: running totals, so that its number of purchases costs nothing.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Fold, Outcome};
+use crate::fact::{Change, Fact};
+use crate::key::Key;
+use crate::state::State;
+use crate::stored::to_json;
+use crate::time;
+use crate::view::ShareView;
+
+stored! {
+    /// So many seats of an entitlement until one deadline.
+    struct Share {
+        name: String,
+        until: Option<i64>,
+        quantity: i64,
+    }
+}
+
+/// Adds to a sorted list that has one share for each entitlement and deadline.
+pub(crate) fn add_share(shares: &mut Vec<Share>, share: Share) {
+    match shares.binary_search_by(|held| (&held.name, held.until).cmp(&(&share.name, share.until))) {
+        Ok(place) => shares[place].quantity = shares[place].quantity.saturating_add(share.quantity),
+        Err(place) => shares.insert(place, share),
+    }
+}
+
+stored! {
+    struct SubjectState {
+        shares: Vec<Share>,
+        /// For each entitlement, the quantity last announced and that notice's sequence.
+        told: BTreeMap<String, (i64, u64)>,
+    }
+}
+
+#[derive(Serialize)]
+struct Seats<'a> {
+    subject: &'a str,
+    entitlement: &'a str,
+    quantity: i64,
+}
+
+impl SubjectState {
+    /// Each delta comes with whether it is news. An entitlement that changes by no news at all changes silently.
+    pub fn fold(&mut self, fold: &mut Fold, deltas: Vec<(Share, bool)>) -> Outcome {
+        let named = |news: bool| deltas.iter().filter(move |delta| delta.1 == news).map(|delta| &delta.0.name);
+        let mut silent: Vec<String> = named(false).cloned().collect();
+        silent.sort();
+        silent.dedup();
+        silent.retain(|name| !named(true).any(|other| other == name));
+
+        deltas.into_iter().for_each(|(share, _)| add_share(&mut self.shares, share));
+        // Taking back a share that has expired, and so was dropped here, leaves a negative one: that goes too.
+        self.shares.retain(|share| share.quantity > 0 && time::lasts(share.until, fold.now));
+        for share in &self.shares {
+            if !self.told.contains_key(&share.name) {
+                self.told.insert(share.name.clone(), (0, 0));
+            }
+        }
+        let subject = &fold.key.id;
+        for (entitlement, told) in &mut self.told {
+            let first = self.shares.partition_point(|share| share.name < *entitlement);
+            let held = self.shares[first..].iter().take_while(|share| share.name == *entitlement);
+            let quantity = held.map(|share| share.quantity).fold(0, i64::saturating_add);
+            let kind = match quantity.cmp(&told.0) {
+                Ordering::Equal => continue,
+                Ordering::Greater if told.0 == 0 => "entitlement.granted",
+                Ordering::Less if quantity == 0 => "entitlement.revoked",
+                _ => "entitlement.updated",
+            };
+            fold.news = !silent.contains(entitlement);
+            fold.announce(kind, &[subject, entitlement], &Seats { subject, entitlement, quantity });
+            *told = (quantity, fold.sequence);
+        }
+        let shown =
+            self.shares.iter().map(|s| ShareView { entitlement: &s.name, until_ms: s.until, quantity: s.quantity });
+        Outcome {
+            view: Some(to_json(&shown.collect::<Vec<_>>())),
+            wake_at: self.shares.iter().filter_map(|share| share.until).min(),
+            ..Outcome::default()
+        }
+    }
+}
+
+/// Counts a subject's totals afresh from the objects that link to it, to repair them.
+///
+/// The states must be read in the transaction that applies the resulting fact.
+#[derive(Debug)]
+pub struct Recount {
+    subject: Key,
+    shares: Vec<Share>,
+}
+
+impl Recount {
+    /// Starts from nothing.
+    pub fn new(subject: Key) -> Self {
+        Self { subject, shares: Vec::new() }
+    }
+
+    /// Counts one linked object, by its stored state.
+    pub fn add(&mut self, state: &[u8]) {
+        let effects = State::decode(state).unwrap_or_default().effects;
+        if effects.subjects.contains(&self.subject.id) {
+            effects.gives.into_iter().for_each(|share| add_share(&mut self.shares, share));
+        }
+    }
+
+    /// The fact that replaces the subject's totals.
+    pub fn into_fact(self) -> Fact {
+        Fact::new(self.subject, Change::Recount(self.shares))
+    }
+}

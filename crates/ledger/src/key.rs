@@ -1,0 +1,124 @@
+//! How objects are addressed.
+
+use oncehook_core::Mode;
+
+pub(crate) const STRIPE: &str = "stripe";
+pub(crate) const LEMON_SQUEEZY: &str = "lemonsqueezy";
+pub(crate) const REVENUECAT: &str = "revenuecat";
+pub(crate) const PADDLE: &str = "paddle";
+pub(crate) const POLAR: &str = "polar";
+
+/// The providers whose events the ledger reads.
+pub const PROVIDERS: [&str; 5] = [STRIPE, LEMON_SQUEEZY, REVENUECAT, PADDLE, POLAR];
+
+/// The longest id or subject, in bytes.
+pub(crate) const MAX_ID: usize = 768;
+/// The longest name of a product or an entitlement, in bytes.
+pub(crate) const MAX_NAME: usize = 255;
+
+/// The name as a [`Key`] holds it: one of [`PROVIDERS`], or `""` for subjects and manual grants.
+pub fn provider(name: &str) -> Option<&'static str> {
+    PROVIDERS.into_iter().chain([""]).find(|known| *known == name)
+}
+
+pub(crate) fn is_id(text: &str) -> bool {
+    !text.is_empty() && text.len() <= MAX_ID && !text.contains('\0')
+}
+
+pub(crate) fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.len() <= MAX_NAME && !text.contains(char::is_control)
+}
+
+/// What an object is. The codes are stored, and used in the SQL views.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(u8)]
+pub enum Kind {
+    /// A subscription, or any RevenueCat purchase.
+    Subscription = 1,
+    /// A payment that is, or may turn out to be, a one-time purchase.
+    Order = 2,
+    /// A Stripe connected account.
+    Account = 3,
+    /// A Stripe payout.
+    Payout = 4,
+    /// A Stripe transfer.
+    Transfer = 5,
+    /// Whatever the app bills.
+    Subject = 6,
+    /// A provider's customer, or a RevenueCat app user.
+    Customer = 7,
+    /// A manual grant of one entitlement to one subject.
+    Grant = 8,
+    /// An invoice, a charge and so on: it exists only so that events can be found by its id.
+    Other = 9,
+}
+
+impl Kind {
+    /// The number that stores keep.
+    pub fn code(self) -> i64 {
+        self as i64
+    }
+
+    /// The kind with this [`code`](Self::code).
+    pub fn from_code(code: i64) -> Option<Self> {
+        use Kind::*;
+        [Subscription, Order, Account, Payout, Transfer, Subject, Customer, Grant, Other]
+            .into_iter()
+            .find(|kind| kind.code() == code)
+    }
+}
+
+/// The address of one object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// The provider's id, or the app's for a subject. It holds no NUL and at most 1024 bytes.
+    pub id: String,
+    /// What the object is.
+    pub kind: Kind,
+    /// See [`provider`].
+    pub provider: &'static str,
+    /// Test and live objects never mix.
+    pub mode: Mode,
+}
+
+impl Key {
+    /// The key of a provider's object.
+    pub fn new(mode: Mode, provider: &'static str, kind: Kind, id: impl Into<String>) -> Self {
+        Self { id: id.into(), kind, provider, mode }
+    }
+
+    /// The key of a subject.
+    pub fn subject(mode: Mode, subject: impl Into<String>) -> Self {
+        Self::new(mode, "", Kind::Subject, subject)
+    }
+
+    /// Another object of the same provider and mode.
+    pub(crate) fn sibling(&self, kind: Kind, id: &str) -> Self {
+        Self::new(self.mode, self.provider, kind, id)
+    }
+
+    pub(crate) fn is_fetchable(&self) -> bool {
+        matches!(self.provider, STRIPE | LEMON_SQUEEZY)
+    }
+
+    /// Where the provider's API serves this object, such as `/v1/subscriptions/sub_1`, if
+    /// [`read_fetched`](crate::read_fetched) can read it.
+    pub fn api_path(&self) -> Option<String> {
+        let collection = match (self.provider, self.kind, self.id.split('_').next()?) {
+            (STRIPE | LEMON_SQUEEZY, Kind::Subscription, _) => "subscriptions",
+            (LEMON_SQUEEZY, Kind::Order, _) => "orders",
+            (STRIPE, Kind::Order, "cs") => "checkout/sessions",
+            (STRIPE, Kind::Order, _) => "payment_intents",
+            (STRIPE, Kind::Account, _) => "accounts",
+            (STRIPE, Kind::Payout, _) => "payouts",
+            (STRIPE, Kind::Transfer, _) => "transfers",
+            (STRIPE, Kind::Customer, _) => "customers",
+            (STRIPE, Kind::Other, "ch" | "py") => "charges",
+            (STRIPE, Kind::Other, "re" | "pyr") => "refunds",
+            (STRIPE, Kind::Other, "dp" | "du") => "disputes",
+            _ => return None,
+        };
+        let plain = self.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        plain.then(|| format!("/v1/{collection}/{}", self.id))
+    }
+}

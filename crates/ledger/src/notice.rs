@@ -1,0 +1,100 @@
+//! Messages that the ledger changed.
+
+use jiff::Timestamp;
+use oncehook_core::Mode;
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Body, State};
+use crate::stored::to_json;
+use crate::view::{Account, Order, Payout, Subscription};
+
+/// A notice, ready to queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// Its type, such as `order.paid`.
+    pub kind: &'static str,
+    /// The mode of the object that it is about.
+    pub mode: Mode,
+    /// Notices of one stream must be delivered one at a time, in order. At most 1,100 bytes.
+    pub stream: String,
+    /// A [`NoticeBody`] as JSON.
+    pub body: String,
+}
+
+/// What a notice says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct NoticeBody {
+    /// Its type, such as `order.paid`.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// When the ledger changed.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+    pub timestamp: Timestamp,
+    /// Rises with each notice about the same thing.
+    pub sequence: u64,
+    /// What changed, as it then stood.
+    pub data: NoticeData,
+}
+
+/// What a notice is about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(untagged)]
+pub enum NoticeData {
+    /// For `entitlement.*`.
+    Entitlement(EntitlementChange),
+    /// For `order.*`.
+    Order(Order),
+    /// For `subscription.unmatched`.
+    Subscription(Subscription),
+    /// For `account.updated`. The notice leaves out the account's payouts, transfers and their sum.
+    Account(Account),
+    /// For `payout.*`.
+    Payout(Payout),
+}
+
+/// A subject gained or lost an entitlement, or its quantity changed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct EntitlementChange {
+    /// Who holds it.
+    pub subject: String,
+    /// Its name.
+    pub entitlement: String,
+    /// The seats now held; 0 once revoked.
+    pub quantity: i64,
+}
+
+pub(crate) fn body(kind: &str, timestamp: Timestamp, sequence: u64, data: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Borrowed<'a, D> {
+        r#type: &'a str,
+        timestamp: Timestamp,
+        sequence: u64,
+        data: D,
+    }
+    to_json(&Borrowed { r#type: kind, timestamp, sequence, data })
+}
+
+fn entitlement_change(notice_body: &str) -> Option<(u64, EntitlementChange)> {
+    match serde_json::from_str(notice_body).ok()? {
+        NoticeBody { sequence, data: NoticeData::Entitlement(change), .. } => Some((sequence, change)),
+        _ => None,
+    }
+}
+
+/// The subject of an entitlement notice; `None` for any other notice.
+pub fn notice_subject(notice_body: &str) -> Option<String> {
+    entitlement_change(notice_body).map(|(_, change)| change.subject)
+}
+
+/// Whether this is an entitlement notice that a later change has overtaken, so that replaying it would mislead.
+pub fn is_superseded(notice_body: &str, subject_state: &[u8]) -> bool {
+    match (entitlement_change(notice_body), State::decode(subject_state)) {
+        (Some((sequence, change)), Ok(State { body: Body::Subject(subject), .. })) => {
+            subject.told.get(&change.entitlement).is_some_and(|(_, latest)| *latest > sequence)
+        }
+        _ => false,
+    }
+}

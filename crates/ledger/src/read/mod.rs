@@ -1,0 +1,195 @@
+//! From payloads to facts: one module for each provider.
+
+mod lemonsqueezy;
+mod paddle;
+mod polar;
+mod revenuecat;
+mod stripe;
+
+use jiff::Timestamp;
+use oncehook_core::{Event, Mode};
+
+use crate::fact::{Change, Fact};
+use crate::fold::Checkout;
+use crate::fold::order::{Effect, OrderFact, Payment, Reversal};
+use crate::fold::subscription::{SubscriptionFact, Terms};
+use crate::json::{Document, Json};
+use crate::key::{self, Key, Kind, LEMON_SQUEEZY, MAX_ID, PADDLE, POLAR, REVENUECAT, STRIPE};
+use crate::time;
+use crate::timeline::{EventRef, Snapshot};
+
+/// The most items, lines or names that are read from one list. Providers allow 100 at most.
+const MAX_ITEMS: usize = 250;
+
+/// What the ledger makes of one event.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// What it says, for [`apply`](crate::apply).
+    pub facts: Vec<Fact>,
+    /// The objects that it should be found under, each once. They include the facts' own.
+    pub mentions: Vec<Key>,
+    /// When the provider says that it happened.
+    pub occurred_at: Option<Timestamp>,
+    /// Why all or part of it could not be read.
+    pub warning: Option<String>,
+}
+
+/// Reads an event. One of another provider, or about nothing that the ledger keeps, gives no facts and no warning.
+pub fn read(event: &Event, subject_keys: &[String]) -> Reading {
+    let Some(mut reader) = Reader::new(&event.provider, event.mode, event.account.as_deref(), subject_keys) else {
+        return Reading::default();
+    };
+    reader.event = Some(event);
+    reader.run(&event.raw)
+}
+
+/// Reads one object that was fetched from Stripe's or Lemon Squeezy's API. `at` is the time just before the request.
+///
+/// It never overrides a newer event, and an object first seen this way sends no notice. Objects expanded inside a
+/// Stripe object are read too.
+pub fn read_fetched(
+    provider: &str,
+    mode: Mode,
+    account: Option<&str>,
+    json: &[u8],
+    at: Timestamp,
+    subject_keys: &[String],
+) -> Reading {
+    match Reader::new(provider, mode, account, subject_keys) {
+        Some(reader) if matches!(provider, STRIPE | LEMON_SQUEEZY) => {
+            Reader { fetched: Some(time::bounded(at.as_millisecond())), ..reader }.run(json)
+        }
+        _ => {
+            Reading { warning: Some("only Stripe and Lemon Squeezy can be fetched from".into()), ..Reading::default() }
+        }
+    }
+}
+
+/// A payload that cannot be used, and why.
+struct Unreadable(String);
+
+type Read<T = ()> = Result<T, Unreadable>;
+
+fn need<T>(value: Option<T>, field: &str) -> Read<T> {
+    value.ok_or_else(|| Unreadable(format!("`{field}` is missing or unusable")))
+}
+
+struct Reader<'a> {
+    provider: &'static str,
+    mode: Mode,
+    /// The Stripe connected account that the payload is about.
+    account: Option<&'a str>,
+    subject_keys: &'a [String],
+    event: Option<&'a Event>,
+    fetched: Option<i64>,
+    /// The time of the snapshots in the payload.
+    at_us: i64,
+    reading: Reading,
+}
+
+impl<'a> Reader<'a> {
+    fn new(provider: &str, mode: Mode, account: Option<&'a str>, subject_keys: &'a [String]) -> Option<Self> {
+        let provider = key::provider(provider).filter(|name| !name.is_empty())?;
+        let (account, reading) = (account.filter(|_| provider == STRIPE), Reading::default());
+        Some(Self { provider, mode, account, subject_keys, event: None, fetched: None, at_us: 0, reading })
+    }
+
+    fn run(mut self, bytes: &[u8]) -> Reading {
+        let outcome = Document::parse(bytes).map_err(Unreadable).and_then(|document| match self.provider {
+            STRIPE => stripe::read(&mut self, document.root()),
+            LEMON_SQUEEZY => lemonsqueezy::read(&mut self, document.root()),
+            REVENUECAT => revenuecat::read(&mut self, document.root()),
+            PADDLE => paddle::read(&mut self, document.root()),
+            POLAR => polar::read(&mut self, document.root()),
+            _ => Ok(()),
+        });
+        if let Err(Unreadable(cause)) = outcome {
+            self.reading.facts.clear();
+            self.reading.warning = Some(format!("{cause}, so the ledger is unchanged"));
+        }
+        self.reading
+    }
+
+    fn happened(&mut self, at_us: i64) {
+        self.at_us = at_us;
+        self.reading.occurred_at = Some(time::timestamp(self.at()));
+    }
+
+    fn at(&self) -> i64 {
+        self.at_us / 1000
+    }
+
+    fn event(&self) -> Option<EventRef> {
+        self.event.map(|event| EventRef { source: event.source.clone(), id: event.id.clone() })
+    }
+
+    fn snapshot<T: Default + PartialEq>(&self, value: T) -> Snapshot<T> {
+        Snapshot { at_us: self.at_us, value, event: self.event(), ..Snapshot::default() }
+    }
+
+    fn mention(&mut self, kind: Kind, id: Option<String>) {
+        let key = id.map(|id| Key::new(self.mode, self.provider, kind, id));
+        self.reading.mentions.extend(key.filter(|key| !self.reading.mentions.contains(key)));
+    }
+
+    fn say(&mut self, kind: Kind, id: &str, change: Change) {
+        self.mention(kind, Some(id.into()));
+        let key = Key::new(self.mode, self.provider, kind, id);
+        self.reading.facts.push(Fact { key, fetched: self.fetched, change });
+    }
+
+    fn subscription(&mut self, id: &str, snapshot: Snapshot<Terms>) {
+        self.say(Kind::Subscription, id, Change::Subscription(SubscriptionFact::Snapshot(Box::new(snapshot))));
+    }
+
+    fn checkout(&self, subject: String) -> Checkout {
+        Checkout { at: self.at(), event: self.event(), subject: Some(subject) }
+    }
+
+    fn order(&mut self, id: &str, fact: OrderFact) {
+        self.say(Kind::Order, id, Change::Order(fact));
+    }
+
+    /// Among snapshots of one time, the one whose money has come furthest is the newest.
+    fn sale(&mut self, id: &str, payment: Payment) {
+        let snapshot = Snapshot { rank: payment.stage as i8, ..self.snapshot(payment) };
+        self.order(id, OrderFact::Sale(Box::new(snapshot)));
+    }
+
+    fn email(&mut self, order: &str, email: Json, entered: bool) {
+        if let Some(email) = email.text() {
+            self.order(order, OrderFact::Email { entered, at: self.at(), email });
+        }
+    }
+
+    fn reversal(&mut self, order: &str, id: String, reversal: Reversal) {
+        self.order(order, OrderFact::Reversal(id, Reversal { at_us: self.at_us, event: self.event(), ..reversal }));
+    }
+
+    /// Stripe's and Polar's disputes share their statuses. One that is new to us is taken to be open.
+    fn dispute(&mut self, order: &str, dispute: Json) -> Read {
+        let (rank, effect) = match need(dispute.get("status").text(), "status")?.as_str() {
+            inquiry if inquiry.starts_with("warning_") || inquiry == "early_warning" => (0, Effect::None),
+            "won" | "prevented" => (3, Effect::None),
+            "lost" => (2, Effect::Dispute),
+            _ => (1, Effect::Dispute),
+        };
+        self.reversal(order, need(dispute.get("id").id(), "id")?, Reversal { rank, effect, ..Reversal::default() });
+        Ok(())
+    }
+
+    /// The subject that metadata or custom data names.
+    fn subject(&mut self, metadata: Json) -> Option<String> {
+        self.subject_keys.iter().find_map(|key| self.subject_in(metadata.get(key)))
+    }
+
+    fn subject_in(&mut self, value: Json) -> Option<String> {
+        let subject = value.id();
+        let blank = value.is_null() || matches!(value.value(), crate::json::Value::Text(text) if text.is_empty());
+        if subject.is_none() && !blank {
+            let rule = format!("a subject is text or a number, of at most {MAX_ID} bytes and with no NUL");
+            self.reading.warning = Some(format!("`{}` names no owner: {rule}", value.key()));
+        }
+        subject
+    }
+}

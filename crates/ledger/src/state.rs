@@ -1,0 +1,197 @@
+//! What is stored for one object.
+
+use jiff::Timestamp;
+use oncehook_core::Mode;
+use serde::{Deserialize, Serialize};
+
+use crate::apply::Link;
+use crate::fact::Change;
+use crate::fold::connect::{AccountState, PayoutState, TransferValue};
+use crate::fold::customer::CustomerState;
+use crate::fold::grant::GrantState;
+use crate::fold::order::{OrderFact, OrderState};
+use crate::fold::subject::{Share, SubjectState};
+use crate::fold::subscription::{SubscriptionFact, SubscriptionState};
+use crate::key::{Key, Kind, STRIPE};
+use crate::stored::{is_default, keep_max};
+use crate::time;
+use crate::timeline::Timeline;
+
+/// An object's compacted facts, and what has been announced about it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Body {
+    #[default]
+    Empty,
+    Subscription(Box<SubscriptionState>),
+    Order(Box<OrderState>),
+    /// A Checkout Session that has become part of this PaymentIntent's order.
+    Alias(Mode, String),
+    Account(AccountState),
+    Payout(PayoutState),
+    Transfer(Timeline<TransferValue>),
+    Subject(SubjectState),
+    Customer(CustomerState),
+    Grant(GrantState),
+}
+
+stored! {
+    /// What an object contributed to others when it was last folded, so that the next fold can take it back.
+    struct Effects {
+        subjects: Vec<String>,
+        /// What each of those subjects gets.
+        gives: Vec<Share>,
+        /// The customers whose links or transfers could change its owners.
+        watches: Vec<String>,
+        account: Option<String>,
+        order: Option<String>,
+        created: i64,
+    }
+}
+
+impl Effects {
+    pub fn links(&self, key: &Key) -> Vec<Link> {
+        let subjects = self.subjects.iter().map(|subject| Key::subject(key.mode, subject));
+        let others = (self.watches.iter().map(|id| (Kind::Customer, id)))
+            .chain(self.account.iter().map(|id| (Kind::Account, id)))
+            .chain(self.order.iter().map(|id| (Kind::Order, id)));
+        let targets = subjects.chain(others.map(|(kind, id)| key.sibling(kind, id)));
+        targets.map(|target| Link { target, created_at: self.created }).collect()
+    }
+}
+
+stored! {
+    /// Everything in an object's `state` column.
+    struct State {
+        body: Body,
+        effects: Effects,
+        /// The owner that an operator chose.
+        assigned: Option<String>,
+        erased: Option<i64>,
+        /// The newest thin event's time and account.
+        thin: Option<(i64, Option<String>)>,
+        fetched: Option<i64>,
+        /// An event or the app has spoken of it, or it has been listed: a fetch is then no first sight.
+        known: bool,
+        /// Of its last notice.
+        sequence: u64,
+        /// Of the rest of its row, so that any change of the row is a change of the state.
+        digest: u32,
+    }
+}
+
+/// The body as one variant, which it becomes if it was empty.
+macro_rules! body {
+    ($state:expr, $variant:ident) => {{
+        if !matches!($state.body, Body::$variant(_)) {
+            $state.body = Body::$variant(Default::default());
+        }
+        match &mut $state.body {
+            Body::$variant(body) => body,
+            _ => unreachable!("just made"),
+        }
+    }};
+}
+
+impl State {
+    pub fn decode(bytes: &[u8]) -> serde_json::Result<Self> {
+        if bytes.is_empty() { Ok(Self::default()) } else { serde_json::from_slice(bytes) }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(768);
+        serde_json::to_writer(&mut bytes, self).expect("a state has text keys only");
+        bytes
+    }
+
+    /// Whether there is nothing to store.
+    pub fn is_blank(&self) -> bool {
+        let body = match &self.body {
+            Body::Subject(subject) => is_default(subject),
+            body => is_default(body),
+        };
+        body && (&self.assigned, self.erased, &self.thin, self.fetched) == (&None, None, &None, None)
+    }
+
+    pub fn order(&mut self) -> &mut OrderState {
+        // A Session's own facts gather here again, until `apply` hands them to its PaymentIntent.
+        if let Body::Alias(_, intent) = &self.body {
+            self.body = Body::Order(Box::new(OrderState { intent: Some(intent.clone()), ..Default::default() }));
+        }
+        body!(self, Order)
+    }
+
+    pub fn subject(&mut self) -> &mut SubjectState {
+        body!(self, Subject)
+    }
+
+    pub fn add(&mut self, change: Change, fetched: Option<i64>) {
+        keep_max(&mut self.fetched, fetched);
+        self.known |= fetched.is_none()
+            && matches!(
+                change,
+                Change::Subscription(SubscriptionFact::Snapshot(_))
+                    | Change::Order(OrderFact::Sale(_) | OrderFact::Intent(_) | OrderFact::Expected(_))
+                    | Change::Account(_)
+                    | Change::Payout(_)
+                    | Change::Thin { .. }
+            );
+        match change {
+            Change::Subscription(fact) => body!(self, Subscription).add(fact),
+            Change::Order(fact) => self.order().add(fact),
+            Change::Account(fact) => body!(self, Account).add(fact),
+            Change::Payout(snapshot) => body!(self, Payout).snapshots.add(snapshot),
+            Change::Transfer(snapshot) => body!(self, Transfer).add(snapshot),
+            Change::Customer(fact) => body!(self, Customer).add(fact),
+            Change::Grant(grant) => self.body = Body::Grant(grant),
+            Change::Recount(shares) => self.subject().shares = shares,
+            Change::Assign(subject) => self.assigned = Some(subject),
+            Change::Erase(at) => keep_max(&mut self.erased, Some(at)),
+            Change::Thin { at, account } => keep_max(&mut self.thin, Some((at, account))),
+            Change::Fetched => {}
+        }
+    }
+
+    /// If this is a Checkout Session with a PaymentIntent: that one's id, and everything known here, to hand over.
+    pub fn hand_over(&mut self, mode: Mode) -> Option<(String, State)> {
+        let intent = match &self.body {
+            Body::Order(order) => order.intent.clone()?,
+            Body::Alias(_, intent) => intent.clone(),
+            _ => return None,
+        };
+        let body = std::mem::replace(&mut self.body, Body::Alias(mode, intent.clone()));
+        let (assigned, erased, known, sequence) = (self.assigned.take(), self.erased, self.known, self.sequence);
+        Some((intent, State { body, assigned, erased, known, sequence, ..State::default() }))
+    }
+
+    pub fn take_over(&mut self, session: State) {
+        if let Body::Order(order) = session.body {
+            self.order().absorb(*order);
+        }
+        self.assigned = session.assigned.or(self.assigned.take());
+        self.known |= session.known;
+        keep_max(&mut self.erased, session.erased);
+        keep_max(&mut self.sequence, session.sequence);
+    }
+}
+
+/// The PaymentIntent's order that the Checkout Session with this state has become part of.
+pub fn alias(state: &[u8]) -> Option<Key> {
+    match State::decode(state).ok()?.body {
+        Body::Alias(mode, intent) => Some(Key::new(mode, STRIPE, Kind::Order, intent)),
+        _ => None,
+    }
+}
+
+/// When the object with this state was last erased.
+pub fn erased_at(state: &[u8]) -> Option<Timestamp> {
+    State::decode(state).ok()?.erased.map(time::timestamp)
+}
+
+/// The connected account on whose behalf the object with this state must be fetched.
+pub fn connected_account(state: &[u8]) -> Option<String> {
+    let State { body, effects, thin, .. } = State::decode(state).ok()?;
+    // A transfer is listed under its destination, but belongs to its sender.
+    let own = effects.account.filter(|_| !matches!(body, Body::Transfer(_)));
+    own.or(thin.and_then(|(_, account)| account))
+}

@@ -1,0 +1,24 @@
+//! Times inside the ledger are milliseconds since 1970, unless their name says otherwise.
+
+use jiff::Timestamp;
+
+pub(crate) const SECOND: i64 = 1000;
+pub(crate) const MINUTE: i64 = 60 * SECOND;
+pub(crate) const HOUR: i64 = 60 * MINUTE;
+pub(crate) const DAY: i64 = 24 * HOUR;
+
+/// Late in the 9800s: a time up to this can be added to, and still be shown.
+const LATEST: i64 = 250_000_000_000_000;
+
+pub(crate) fn bounded(ms: i64) -> i64 {
+    ms.clamp(0, LATEST)
+}
+
+pub(crate) fn timestamp(ms: i64) -> Timestamp {
+    Timestamp::from_millisecond(bounded(ms)).unwrap_or_default()
+}
+
+/// Whether a deadline, if there is one, is still to come.
+pub(crate) fn lasts(until: Option<i64>, now: i64) -> bool {
+    until.is_none_or(|until| until > now)
+}
