@@ -35,3 +35,7 @@ pub use refusal::Refusal;
 pub use reply::Reply;
 pub use settings::{Algorithm, Encoding, HmacSettings, SourceError, SourceSettings};
 pub use source::{Arrival, Source, Verified};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/providers.md")]
+struct ProvidersPage;

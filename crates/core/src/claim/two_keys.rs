@@ -143,10 +143,10 @@ impl TwoKeys {
         if self.can_look {
             return self.call(State::Checking, Call::Has { key }, progress);
         }
-        // The rest of the lock's time is the margin for a probe that reaches the store late.
-        let ttl_ms = progress.lease_ms / 4;
+        let (ttl_ms, skew_ms) = (progress.lease_ms / 6, progress.lease_ms / 6);
         let until_ms = progress.now_ms + ttl_ms;
-        if until_ms >= self.locked_until_ms(progress) {
+        // An instance whose clock is ahead sees the lock end early, and the probe must be gone by then.
+        if until_ms + skew_ms >= self.locked_until_ms(progress) {
             return too_slow(progress);
         }
         self.call(State::Probing { until_ms }, Call::Add { key, ttl_ms }, progress)

@@ -188,6 +188,7 @@ fn without_bearer(token: &[u8]) -> &[u8] {
 }
 
 fn header_value(text: &str) -> Option<HeaderValue> {
-    let value = HeaderValue::from_str(text).or_else(|_| HeaderValue::try_from(text::safe(text.to_owned())));
+    let value = HeaderValue::from_bytes(text.as_bytes())
+        .or_else(|_| HeaderValue::from_bytes(text::safe(text.to_owned()).as_bytes()));
     value.ok().filter(|value| !value.is_empty())
 }

@@ -18,7 +18,7 @@ pub trait IdempotencyStore: Send + Sync + 'static {
 
     /// Whether `key` is there. The default, `None`, says that the store cannot tell.
     ///
-    /// Implement it if you can. Without it the *done* key is looked for by adding it for a quarter of the lease and
+    /// Implement it if you can. Without it the *done* key is looked for by adding it for a sixth of the lease and
     /// removing it again. If the process dies between the two, and the store keeps the key longer than it was asked
     /// to, the event looks handled and is lost. With `has`, nothing but a success ever writes that key, and a
     /// duplicate costs one call instead of five.
