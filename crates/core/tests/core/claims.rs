@@ -147,3 +147,13 @@ fn a_javascript_host_can_drive_a_claim() {
         })
     );
 }
+
+#[test]
+fn a_success_just_before_the_lock_is_taken_is_seen() {
+    let mut done = false;
+    let (reply, ..) = run(Store::Custom, |call| {
+        done |= matches!(call, Call::Add { .. });
+        Some(if matches!(call, Call::Remove { .. }) { Answer::Ready } else { Answer::Flag { value: done } })
+    });
+    assert_eq!(reply, Reply::duplicate("evt_1"));
+}
