@@ -20,6 +20,7 @@ mod marks;
 mod notice;
 mod read;
 mod state;
+pub mod stories;
 mod time;
 mod timeline;
 mod view;

@@ -1,0 +1,131 @@
+use serde_json::{Value, json};
+
+use super::{PERIOD, Teller, with};
+use crate::time::SECOND;
+
+pub(super) fn tell(teller: &mut Teller, story: &str) {
+    match story {
+        "subscription" | "cancellation" | "past_due" => subscription(teller, story),
+        "seller" => seller(teller),
+        _ => order(teller, story),
+    }
+}
+
+fn seconds(teller: &Teller, step: i64) -> i64 {
+    teller.millis(step) / SECOND
+}
+
+/// An object with the fields that all of Stripe's share.
+fn object(teller: &Teller, kind: &str, prefix: &str, fields: Value) -> Value {
+    let (created, currency) = (seconds(teller, 0), teller.options.currency.to_lowercase());
+    let shared = json!({"id": teller.id(prefix), "object": kind, "created": created, "currency": currency,
+        "livemode": teller.is_live(), "metadata": {}});
+    with(&shared, fields)
+}
+
+fn send(teller: &mut Teller, step: i64, kind: &str, data: Value) {
+    let id = format!("evt_{}", &teller.hex(&teller.event_label(kind, &data["object"]))[..24]);
+    let connected = matches!(data["object"]["object"].as_str(), Some("account" | "payout"));
+    let mut event = json!({"id": id, "object": "event", "api_version": "2026-04-22.dahlia", "type": kind,
+        "created": seconds(teller, step), "livemode": teller.is_live(), "pending_webhooks": 1, "data": data,
+        "request": {"id": null, "idempotency_key": null}});
+    if connected {
+        event["account"] = teller.id("acct").into();
+    }
+    teller.send(id, kind, &event);
+}
+
+fn show(teller: &mut Teller, step: i64, kind: &str, object: &Value) {
+    send(teller, step, kind, json!({"object": object}));
+}
+
+/// Changes the object, and sends it with its `previous_attributes`.
+fn update(teller: &mut Teller, step: i64, kind: &str, object: &mut Value, changes: Value) {
+    let names = changes.as_object().into_iter().flat_map(|changes| changes.keys());
+    let previous: Value = names.map(|name| (name.clone(), object[name].clone())).collect();
+    *object = with(object, changes);
+    send(teller, step, kind, json!({"object": object, "previous_attributes": previous}));
+}
+
+fn session(teller: &Teller, prefix: &str, fields: Value) -> Value {
+    let shared = json!({"status": "complete", "payment_status": "paid", "customer": teller.id("cus"),
+        "amount_subtotal": teller.total(), "amount_total": teller.total(), "payment_intent": null, "subscription": null,
+        "total_details": {"amount_discount": 0, "amount_shipping": 0, "amount_tax": 0}, "payment_link": null,
+        "client_reference_id": teller.options.subject, "customer_details": {"email": teller.email(), "name": "A Buyer"}});
+    object(teller, "checkout.session", prefix, with(&shared, fields))
+}
+
+fn subscription(teller: &mut Teller, story: &str) {
+    let (id, start, options) = (teller.id("sub"), seconds(teller, 0), teller.options);
+    let price = json!({"id": options.price.clone().unwrap_or(teller.id("price")), "product": teller.id("prod"),
+        "lookup_key": null, "type": "recurring", "unit_amount": options.amount,
+        "recurring": {"interval": "month", "interval_count": 1, "usage_type": "licensed"}});
+    let item = json!({"id": teller.id("si"), "object": "subscription_item", "subscription": id,
+        "price": object(teller, "price", "price", price), "quantity": options.quantity,
+        "current_period_start": start, "current_period_end": start + PERIOD / SECOND});
+    let fields = json!({"status": "incomplete", "customer": teller.id("cus"), "metadata": teller.metadata(),
+        "items": {"object": "list", "data": [item], "has_more": false, "total_count": 1},
+        "cancel_at": null, "cancel_at_period_end": false, "canceled_at": null, "ended_at": null, "start_date": start,
+        "collection_method": "charge_automatically", "default_payment_method": null, "latest_invoice": teller.id("in")});
+    let mut subscription = object(teller, "subscription", "sub", fields);
+    show(teller, 0, "customer.subscription.created", &subscription);
+    let activated = json!({"status": "active", "default_payment_method": teller.id("pm")});
+    update(teller, 0, "customer.subscription.updated", &mut subscription, activated);
+    let invoice = json!({"status": "paid", "billing_reason": "subscription_create", "customer": teller.id("cus"),
+        "amount_due": teller.total(), "amount_paid": teller.total(), "total": teller.total(),
+        "parent": {"type": "subscription_details", "subscription_details": {"subscription": id, "metadata": teller.metadata()}}});
+    show(teller, 1, "invoice.paid", &object(teller, "invoice", "in", invoice));
+    let session = session(teller, "cs_s", json!({"mode": "subscription", "subscription": id}));
+    show(teller, 1, "checkout.session.completed", &session);
+    if story == "past_due" {
+        update(teller, 8, "customer.subscription.updated", &mut subscription, json!({"status": "past_due"}));
+    } else if story == "cancellation" {
+        let at = seconds(teller, 9);
+        let ended = with(&subscription, json!({"status": "canceled", "canceled_at": at, "ended_at": at}));
+        show(teller, 9, "customer.subscription.deleted", &ended);
+    }
+}
+
+fn order(teller: &mut Teller, story: &str) {
+    let (intent, charge, total, options) = (teller.id("pi"), teller.id("ch"), teller.total(), teller.options);
+    let fields = json!({"status": "succeeded", "amount": total, "amount_received": total, "customer": teller.id("cus"),
+        "latest_charge": charge, "payment_method": teller.id("pm"), "payment_method_types": ["card"]});
+    show(teller, 0, "payment_intent.succeeded", &object(teller, "payment_intent", "pi", fields));
+    let mut metadata = json!({"quantity": options.quantity.to_string()});
+    if let Some(sku) = &options.product {
+        metadata["sku"] = sku.as_str().into();
+    }
+    let link = options.price.as_ref().filter(|id| id.starts_with("plink_"));
+    let fields = json!({"mode": "payment", "payment_intent": intent, "payment_link": link, "metadata": metadata});
+    show(teller, 1, "checkout.session.completed", &session(teller, "cs_o", fields));
+
+    let back = json!({"amount": total, "charge": charge, "payment_intent": intent, "created": seconds(teller, 9)});
+    if story == "refund" {
+        let refund = with(&back, json!({"status": "succeeded", "reason": "requested_by_customer"}));
+        show(teller, 9, "refund.created", &object(teller, "refund", "re", refund));
+        let fields = json!({"status": "succeeded", "paid": true, "amount": total, "amount_captured": total,
+            "amount_refunded": 0, "refunded": false, "payment_intent": intent, "customer": teller.id("cus")});
+        let mut charge = object(teller, "charge", "ch", fields);
+        update(teller, 9, "charge.refunded", &mut charge, json!({"amount_refunded": total, "refunded": true}));
+    } else if story == "dispute" {
+        let dispute = with(&back, json!({"status": "needs_response", "reason": "fraudulent"}));
+        show(teller, 9, "charge.dispute.created", &object(teller, "dispute", "du", dispute));
+    }
+}
+
+fn seller(teller: &mut Teller) {
+    let (id, total) = (teller.id("acct"), teller.total());
+    let mut account = json!({"id": id, "object": "account", "type": "express", "country": "US",
+        "created": seconds(teller, 0), "metadata": teller.metadata(), "requirements": {"currently_due": ["external_account"]},
+        "charges_enabled": false, "payouts_enabled": false, "details_submitted": false});
+    update(teller, 0, "account.updated", &mut account, json!({"details_submitted": true}));
+    let enabled = json!({"charges_enabled": true, "payouts_enabled": true, "requirements": {"currently_due": []}});
+    update(teller, 2, "account.updated", &mut account, enabled);
+    let transfer = json!({"amount": total, "amount_reversed": 0, "reversed": false, "destination": id});
+    show(teller, 4, "transfer.created", &object(teller, "transfer", "tr", transfer));
+    let fields = json!({"status": "pending", "amount": total, "destination": teller.id("ba"), "failure_code": null,
+        "method": "standard", "type": "bank_account", "arrival_date": seconds(teller, 9)});
+    let payout = object(teller, "payout", "po", fields);
+    show(teller, 6, "payout.created", &payout);
+    show(teller, 9, "payout.paid", &with(&payout, json!({"status": "paid"})));
+}

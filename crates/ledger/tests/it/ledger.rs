@@ -1,0 +1,129 @@
+//! An in-memory store, which also checks what `apply` promises to every store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use jiff::Timestamp;
+use oncehook_core::{Event, Mode};
+use oncehook_ledger::*;
+use serde_json::{Value, json};
+
+/// Stories count their seconds from here.
+pub const START: i64 = 1_800_000_000;
+pub const DAY: i64 = 86_400;
+/// The ledger's clock, unless a test moves it.
+pub const NOW: i64 = 10 * DAY;
+
+pub fn time(second: i64) -> Timestamp {
+    Timestamp::from_second(START + second).unwrap()
+}
+
+/// Subscription products `pro`, `team` and `max`, and the one-time product `lifetime`. Each gives its own name.
+pub fn billing() -> Billing {
+    let product = |name: &str| {
+        let prices = if name == "lifetime" { json!({"usd": 19900, "EUR": [18900, 17900]}) } else { json!({}) };
+        json!({"entitlements": [name], "prices": prices, "stripe": [name, format!("plink_{name}")],
+            "lemonsqueezy": [name], "paddle": [name], "polar": [name], "revenuecat": [name]})
+    };
+    let products: Value = ["pro", "team", "max", "lifetime"].into_iter().map(|name| (name, product(name))).collect();
+    serde_json::from_value(json!({"products": products})).unwrap()
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub rules: Rules,
+    pub subject_keys: Vec<String>,
+    pub now: Timestamp,
+    pub rows: BTreeMap<Key, Row>,
+    /// By target, then by the object that links to it.
+    pub links: BTreeMap<(Key, Key), i64>,
+    pub notices: Vec<Notice>,
+    loaded: BTreeSet<Key>,
+}
+
+impl Objects for Ledger {
+    type Error = Infallible;
+
+    async fn load(&mut self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>, Infallible> {
+        assert!(keys.iter().all(|key| self.loaded.insert(key.clone())), "a key was loaded twice");
+        Ok(keys.iter().map(|key| self.rows.get(key).map(|row| row.state.clone())).collect())
+    }
+
+    async fn dependents(&mut self, keys: &[Key]) -> Result<Vec<Key>, Infallible> {
+        Ok(self.links.keys().filter(|(target, _)| keys.contains(target)).map(|(_, from)| from.clone()).collect())
+    }
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        Self::with(&billing())
+    }
+
+    pub fn with(billing: &Billing) -> Self {
+        let (rules, subject_keys) = (Rules::new(billing, None).unwrap(), billing.subject_keys.clone());
+        let (rows, links, notices, loaded) = Default::default();
+        Self { rules, subject_keys, now: time(NOW), rows, links, notices, loaded }
+    }
+
+    /// Returns how many rows changed.
+    pub fn apply(&mut self, facts: Vec<Fact>, refold: Vec<Key>) -> usize {
+        self.loaded.clear();
+        let (rules, now) = (self.rules.clone(), self.now);
+        let polled = pin!(apply(self, &rules, now, facts, refold)).poll(&mut Context::from_waker(Waker::noop()));
+        let Poll::Ready(changes) = polled else { panic!("nothing here waits") };
+        let Changes { rows, notices } = changes.unwrap();
+        let count = rows.len();
+        assert_eq!(rows.iter().map(|row| &row.key).collect::<BTreeSet<_>>().len(), count, "a row came twice");
+        for mut row in rows {
+            assert!(row.key.id.len() <= 1024 && !row.key.id.contains('\0'));
+            assert!(!row.view.as_ref().is_some_and(|view| view.contains("\\u0000")));
+            for link in row.unlinked.drain(..) {
+                assert_eq!(self.links.remove(&(link.target, row.key.clone())), Some(link.created_at));
+            }
+            for link in row.linked.drain(..) {
+                assert_eq!(self.links.insert((link.target, row.key.clone()), link.created_at), None);
+            }
+            self.rows.insert(row.key.clone(), row);
+        }
+        self.notices.extend(notices);
+        count
+    }
+
+    pub fn facts(&self, event: &Event) -> Vec<Fact> {
+        let reading = read(event, &self.subject_keys);
+        assert_eq!(reading.warning, None, "{}", String::from_utf8_lossy(&event.raw));
+        assert!(reading.facts.iter().all(|fact| reading.mentions.contains(fact.key())));
+        reading.facts
+    }
+
+    pub fn send(&mut self, event: &Event) -> &mut Self {
+        self.apply(self.facts(event), Vec::new());
+        self
+    }
+
+    fn key(provider: &'static str, kind: Kind, id: &str) -> Key {
+        Key::new(Mode::Live, provider, kind, id)
+    }
+
+    /// The row under this id, or that of the order that it has become part of.
+    pub fn row(&self, provider: &'static str, kind: Kind, id: &str) -> Option<&Row> {
+        let row = self.rows.get(&Self::key(provider, kind, id))?;
+        alias(&row.state).map_or(Some(row), |key| self.rows.get(&key))
+    }
+
+    /// The quantity of each entitlement that a subject holds now.
+    pub fn holds_in(&self, mode: Mode, subject: &str) -> Value {
+        self.entitlements(mode, subject).into_iter().map(|(name, held)| (name, held.quantity)).collect()
+    }
+
+    pub fn holds(&self, subject: &str) -> Value {
+        self.holds_in(Mode::Live, subject)
+    }
+
+    pub fn entitlements(&self, mode: Mode, subject: &str) -> BTreeMap<String, Entitlement> {
+        let view = self.rows.get(&Key::subject(mode, subject)).and_then(|row| row.view.as_deref());
+        entitlements(view.unwrap_or("[]"), self.now).unwrap()
+    }
+}
