@@ -1,0 +1,89 @@
+//! Subscriptions and orders.
+
+use axum::Json;
+use axum::extract::State;
+use oncehook::ledger::{Expectation, Order, Subscription};
+use oncehook::{Mode, Page};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{Done, ListQuery, ModeQuery, ObjectPath, unknown};
+use crate::error::Result;
+use crate::extract::{Body, Path, Query};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct OrderQuery {
+    /// `live` or `test`. The default is the configured mode.
+    #[param(value_type = Option<String>)]
+    mode: Option<Mode>,
+    /// Seconds, up to 60, to wait while the order is unknown or pending.
+    timeout: Option<f64>,
+}
+
+/// List subscriptions
+#[utoipa::path(get, path = "/v1/subscriptions", params(ListQuery), responses((status = OK, body = Page<Subscription>)))]
+pub(super) async fn list_subscriptions(
+    State(admin): crate::State,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<Page<Subscription>>> {
+    let (ledger, filter) = query.resolve(&admin);
+    Ok(Json(ledger.subscriptions(&filter).await?))
+}
+
+/// Get a subscription
+#[utoipa::path(
+    get, path = "/v1/subscriptions/{provider}/{id}", params(ObjectPath, ModeQuery),
+    responses((status = OK, body = Subscription))
+)]
+pub(super) async fn get_subscription(
+    State(admin): crate::State,
+    Path(path): Path<ObjectPath>,
+    Query(query): Query<ModeQuery>,
+) -> Result<Json<Subscription>> {
+    let subscription = admin.engine.ledger(query.mode).subscription(&path.provider, &path.id).await?;
+    subscription.map(Json).ok_or_else(|| unknown("subscription", query.mode, &admin))
+}
+
+/// List orders
+#[utoipa::path(get, path = "/v1/orders", params(ListQuery), responses((status = OK, body = Page<Order>)))]
+pub(super) async fn list_orders(
+    State(admin): crate::State,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<Page<Order>>> {
+    let (ledger, filter) = query.resolve(&admin);
+    Ok(Json(ledger.orders(&filter).await?))
+}
+
+/// Get an order
+///
+/// A Stripe order is found under its Checkout Session's id and its PaymentIntent's.
+#[utoipa::path(get, path = "/v1/orders/{provider}/{id}", params(ObjectPath, OrderQuery), responses((status = OK, body = Order)))]
+pub(super) async fn get_order(
+    State(admin): crate::State,
+    Path(ObjectPath { provider, id }): Path<ObjectPath>,
+    Query(query): Query<OrderQuery>,
+) -> Result<Json<Order>> {
+    let ledger = admin.engine.ledger(query.mode);
+    let order = match query.timeout {
+        Some(seconds) => admin.waits.run(seconds, |timeout| ledger.wait_for_order(&provider, &id, timeout)).await?,
+        None => ledger.order(&provider, &id).await?,
+    };
+    order.map(Json).ok_or_else(|| unknown("order", query.mode, &admin))
+}
+
+/// Say what an order should be, before or after its payment
+#[utoipa::path(
+    put, path = "/v1/orders/{provider}/{id}", params(ObjectPath, ModeQuery),
+    request_body = Expectation, responses((status = OK, body = Done))
+)]
+pub(super) async fn expect_order(
+    State(admin): crate::State,
+    Path(path): Path<ObjectPath>,
+    Query(query): Query<ModeQuery>,
+    Body(expectation): Body<Expectation>,
+) -> Result<Json<Done>> {
+    admin.engine.ledger(query.mode).expect_order(&path.provider, &path.id, expectation).await?;
+    Ok(Json(Done::OK))
+}

@@ -1,0 +1,63 @@
+//! axum's extractors, with limits, and with refusals in the API's shape.
+
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+
+use crate::error::{ApiError, Result};
+
+const LARGEST_BODY_BYTES: usize = 64 * 1024;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The path's parameters, percent-decoded.
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(ApiError::invalid)
+    }
+}
+
+/// The query string.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        axum::extract::Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(ApiError::invalid)
+    }
+}
+
+/// A JSON object, whatever the `Content-Type` says: `curl -d` calls it a form.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let read = Limited::new(request.into_body(), LARGEST_BODY_BYTES).collect();
+        let bytes = match tokio::time::timeout(BODY_TIMEOUT, read).await {
+            Ok(Ok(body)) => body.to_bytes(),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                let message = format!("The body is over the limit of {LARGEST_BODY_BYTES} bytes.");
+                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
+            }
+            Ok(Err(_)) => return Err(ApiError::invalid("The body was cut short.")),
+            Err(_) => return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "The body came too slowly.")),
+        };
+        // Through a map, since serde would also fill a struct from an array.
+        let object = serde_json::from_slice(&bytes).map(serde_json::Value::Object);
+        let object =
+            object.map_err(|error| ApiError::invalid(format_args!("The body must be a JSON object: {error}")))?;
+        let body = serde_path_to_error::deserialize(object);
+        body.map(Self).map_err(|error| ApiError::invalid(format_args!("The body is wrong: {error}")))
+    }
+}

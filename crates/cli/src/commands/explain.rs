@@ -1,0 +1,64 @@
+//! `oncehook explain`.
+
+use anyhow::{Result, bail};
+use oncehook::Mode;
+use oncehook::ledger::Finding;
+use serde_json::json;
+
+use crate::config::{self, Settings};
+use crate::output::{self, Format, safe, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A subject, or a provider's id for a subscription, an order or a customer
+    #[arg(value_name = "SUBJECT_OR_ID")]
+    id: String,
+    /// Whose purchases count: live or test [default: the server's mode]
+    #[arg(long, value_parser = config::mode)]
+    mode: Option<Mode>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(Args { id, mode, format }: Args, settings: &Settings) -> Result<()> {
+    let ledger = settings.attach().await?.ledger(mode);
+    let (mode, findings) = (ledger.mode(), ledger.explain(&id).await?);
+    if findings.is_empty() {
+        bail!(
+            "no purchase or grant is known under {id:?}, in either mode. If there should be one, its webhook has not \
+             arrived (see `oncehook events list`), or it names no owner or another: explain the provider's id for it"
+        );
+    }
+    let entitlements = ledger.entitlements(&id).await?;
+    if format.json {
+        return output::json(&json!({"id": id, "mode": mode, "entitlements": entitlements, "findings": findings}));
+    }
+    let held: Vec<_> = entitlements.keys().map(String::as_str).collect();
+    if !held.is_empty() {
+        say!("{}\n", safe(format_args!("{id} holds {} in {} mode.", held.join(", "), mode.as_str())))?;
+    }
+    for (number, finding) in findings.into_iter().enumerate() {
+        if number > 0 {
+            say!()?;
+        }
+        print(finding, mode)?;
+    }
+    Ok(())
+}
+
+fn print(Finding { kind, provider, id, mode, explanation, .. }: Finding, counted: Mode) -> std::io::Result<()> {
+    let grants = explanation.grants.join(", ");
+    let (mode_name, counted_name) = (mode.as_str(), counted.as_str());
+    let gives = match grants.is_empty() {
+        true => "nothing".into(),
+        false if mode == counted => grants,
+        false => format!("nothing in {counted_name} mode; {grants} in {mode_name} mode"),
+    };
+    output::fields([
+        (kind, Some(format!("{provider} {id} ({mode_name})").trim_start().into())),
+        ("gives", Some(gives)),
+        ("because", Some(explanation.verdict)),
+        ("decided by", explanation.event.map(|event| format!("oncehook events show {} {}", event.source, event.id))),
+        ("fix", explanation.fix),
+    ])
+}

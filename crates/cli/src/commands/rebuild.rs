@@ -1,0 +1,27 @@
+//! `oncehook rebuild`.
+
+use anyhow::Result;
+
+use crate::config::Settings;
+use crate::output::{self, Format, count, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(args: Args, settings: &Settings) -> Result<()> {
+    let ledger = settings.attach().await?.ledger(None);
+    let bar = output::progress("Rebuilding");
+    let rebuild = ledger.rebuild(move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    });
+    let rebuilt = rebuild.await?;
+    if args.format.json {
+        return output::json(&rebuilt);
+    }
+    let outcome = if rebuilt.changed == 0 { "nothing changed".into() } else { count(rebuilt.changed, "change") };
+    Ok(say!("Read {} and refolded {}: {outcome}.", count(rebuilt.events, "event"), count(rebuilt.objects, "object"))?)
+}

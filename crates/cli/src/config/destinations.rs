@@ -1,0 +1,68 @@
+//! `[destinations.NAME]`.
+
+use anyhow::Result;
+use oncehook::Destination;
+
+use super::SourceConfig;
+use super::document::{Node, Table};
+use super::sources::http_url;
+use crate::{names, units};
+
+const KEYS: &[&str] = &["url", "secret", "sign_as_provider", "events", "notices", "retry", "timeout", "concurrency"];
+
+pub fn all(file: &Table<'_>, sources: &[SourceConfig], warnings: &mut Vec<String>) -> Result<Vec<Destination>> {
+    let mut destinations = Vec::new();
+    for (name, node) in file.named("destinations")? {
+        let table = node.table(KEYS)?;
+        destinations.push(read(name, &table)?);
+        let unmatched = table.texts("events")?.into_iter().filter_map(|glob| never_matches(&glob, sources));
+        warnings.extend(unmatched.map(|why| table.error("events", why).to_string()));
+    }
+    Ok(destinations)
+}
+
+fn read(name: &str, table: &Table<'_>) -> Result<Destination> {
+    let url = table.required("url")?.parse(http_url)?;
+    let mut destination = if table.optional("sign_as_provider", Node::flag)? == Some(true) {
+        if table.get("secret").is_some() {
+            return Err(
+                table.error("secret", "`sign_as_provider` signs with the source's secret; remove one of the two")
+            );
+        }
+        if !table.texts("notices")?.is_empty() {
+            return Err(
+                table.error("notices", "a notice has no provider to sign as; use a destination with a `secret`")
+            );
+        }
+        Destination::signed_as_provider(name, url.as_str())
+    } else {
+        Destination::new(name, url.as_str(), &table.required("secret")?.text()?)
+    }
+    .map_err(|error| table.error("secret", error))?;
+    if table.get("events").is_some() {
+        destination = destination.events(table.texts("events")?);
+    }
+    if let Some(retry) = table.optional("retry", |node| node.list(|node| node.parse(units::duration)))? {
+        destination = destination.retry(retry);
+    }
+    if let Some(timeout) = table.optional("timeout", |node| node.parse(units::duration))? {
+        destination = destination.timeout(timeout);
+    }
+    let whole = |text: &str| text.parse().map_err(|_| "expected a whole number, such as 32".into());
+    if let Some(concurrency) = table.optional("concurrency", |node| node.parse(whole))? {
+        destination = destination.concurrency(concurrency);
+    }
+    Ok(destination.notices(table.texts("notices")?))
+}
+
+/// Why a glob over `source:type` matches no event of these sources, if its start shows that.
+fn never_matches(glob: &str, sources: &[SourceConfig]) -> Option<String> {
+    let literal = glob.split(['*', '?']).next().unwrap_or_default();
+    let names = || sources.iter().map(|config| config.source.name());
+    let could_match = |name: &str| name.starts_with(literal) || literal.starts_with(&format!("{name}:"));
+    match glob.split_once(':') {
+        _ if names().any(could_match) => None,
+        Some((source, _)) => Some(format!("`{glob}` names no source; {}", names::hint(source, names()))),
+        None => Some(format!("`{glob}` matches no event: a glob is over source:type, such as `*:{glob}`")),
+    }
+}

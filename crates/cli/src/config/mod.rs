@@ -1,0 +1,249 @@
+//! Configuration. A flag beats its `ONCEHOOK_*` variable, which beats the file.
+//!
+//! [`Settings`] reads one value at a time, so a command fails only on what it needs. [`Config`] is all of them.
+
+mod billing;
+mod destinations;
+mod document;
+mod env;
+mod sources;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use oncehook::ledger::Billing;
+use oncehook::{Destination, Engine, Mode, Store};
+
+use self::document::{Document, Node, Table};
+pub use self::env::Env;
+pub use self::sources::SourceConfig;
+use crate::{names, units};
+
+/// The file that is read if it exists and no other is named.
+pub const DEFAULT_FILE: &str = "oncehook.toml";
+const DEFAULT_LISTEN: &str = "127.0.0.1:8787";
+const DEFAULT_DATABASE: &str = "sqlite://oncehook.db";
+const LARGEST_FILE_BYTES: usize = 16 << 20;
+const KEYS: &[&str] =
+    &["listen", "database", "api_token", "mode", "retention", "sources", "destinations", "products", "billing"];
+
+/// The flags that every command takes.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Configuration")]
+pub struct Flags {
+    /// The configuration file [env: ONCEHOOK_CONFIG] [default: oncehook.toml]
+    #[arg(long, short, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// sqlite://PATH or postgres://… [env: ONCEHOOK_DATABASE] [default: sqlite://oncehook.db]
+    #[arg(long, global = true, value_name = "URL")]
+    pub database: Option<String>,
+}
+
+/// Where settings come from.
+pub struct Settings {
+    pub env: Env,
+    document: Option<Document>,
+    database_flag: Option<String>,
+}
+
+impl Settings {
+    /// Reads `.env` and the file, without yet looking at what the file says.
+    pub fn find(flags: &Flags) -> Result<Self> {
+        let mut env = Env::load()?;
+        let named = match &flags.config {
+            Some(path) => Some(path.clone()),
+            None => env.get("ONCEHOOK_CONFIG")?.map(PathBuf::from),
+        };
+        let path = named.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok()));
+        if let Some(path) = &path {
+            env.add_file(&path.with_file_name(".env"))?;
+        }
+        Ok(Self { env, document: path.map(Document::read).transpose()?, database_flag: flags.database.clone() })
+    }
+
+    /// Reads from the file's top level, if there is a file.
+    fn file<T>(&self, read: impl FnOnce(&Table<'_>) -> Result<T>) -> Result<Option<T>> {
+        let Some(document) = &self.document else { return Ok(None) };
+        let value = document.parse()?;
+        read(&Node::root(document, &value, &self.env).table(KEYS)?).map(Some)
+    }
+
+    /// A top-level setting. Only the place that wins is read, so the others may name variables that are not set.
+    fn value<T>(&self, key: &str, flag: Option<&str>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+        if let Some(flag) = flag {
+            return parse(flag).map(Some).map_err(anyhow::Error::msg).with_context(|| format!("--{key}"));
+        }
+        if let Some(value) = self.env.parse(&format!("ONCEHOOK_{}", key.to_uppercase()), parse)? {
+            return Ok(Some(value));
+        }
+        Ok(self.file(|file| file.optional(key, |node| node.parse(parse)))?.flatten())
+    }
+
+    /// The server's `host:port`.
+    pub fn listen(&self, flag: Option<&str>) -> Result<String> {
+        Ok(self.value("listen", flag, address)?.unwrap_or_else(|| DEFAULT_LISTEN.into()))
+    }
+
+    pub fn database(&self) -> Result<Database> {
+        let url = self.value("database", self.database_flag.as_deref(), database_url)?;
+        Ok(Database(url.unwrap_or_else(|| DEFAULT_DATABASE.into())))
+    }
+
+    /// The configured token. Without one, the database's own counts.
+    pub fn api_token(&self) -> Result<Option<String>> {
+        self.value("api_token", None, |token| match token.trim() {
+            token if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token.into()),
+            _ => Err("a token travels in a header, so it must be printable ASCII with no spaces".into()),
+        })
+    }
+
+    /// Whose purchases count.
+    pub fn mode(&self) -> Result<Mode> {
+        Ok(self.value("mode", None, mode)?.unwrap_or_default())
+    }
+
+    /// The products and the `[billing]` table.
+    pub fn billing(&self) -> Result<Billing> {
+        Ok(self.file(billing::read)?.unwrap_or_default())
+    }
+
+    /// One source, whether or not the secrets of the others are set.
+    pub fn source(&self, name: &str) -> Result<SourceConfig> {
+        match self.file(|file| sources::named(file, name))? {
+            Some(source) => Ok(source),
+            None => sources::named_in_env(&self.env, name),
+        }
+    }
+
+    /// An engine on the existing database, with the set-up that is stored there. It needs no secret.
+    pub async fn attach(&self) -> Result<Engine> {
+        let database = self.database()?;
+        let attach = async { Engine::attach(Store::open_existing(&database.0)?).await };
+        attach.await.with_context(|| format!("cannot use {database}"))
+    }
+}
+
+/// Everything that a server needs.
+pub struct Config {
+    pub database: Database,
+    pub api_token: Option<String>,
+    pub mode: Mode,
+    pub retention: Option<Duration>,
+    pub sources: Vec<SourceConfig>,
+    pub destinations: Vec<Destination>,
+    pub billing: Billing,
+    /// What is allowed, but probably not meant.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Reads and checks every setting.
+    pub fn load(settings: &Settings) -> Result<Self> {
+        let sources = match settings.file(sources::all)? {
+            Some(sources) => sources,
+            None => sources::all_in_env(&settings.env)?,
+        };
+        let mut warnings = Vec::new();
+        if sources.is_empty() {
+            warnings.push("no source is configured, so every webhook will be answered 404".into());
+        }
+        let api_token = settings.api_token()?;
+        if api_token.as_ref().is_some_and(|token| token.len() < 16) {
+            warnings.push("`api_token` is short enough to guess; leave it out to have one generated".into());
+        }
+        Ok(Self {
+            database: settings.database()?,
+            api_token,
+            mode: settings.mode()?,
+            retention: settings.value("retention", None, units::duration)?,
+            destinations: settings.file(|file| destinations::all(file, &sources, &mut warnings))?.unwrap_or_default(),
+            billing: settings.billing()?,
+            sources,
+            warnings,
+        })
+    }
+
+    /// An engine with this set-up, which it records in the database when it first connects.
+    pub fn engine(&self) -> Result<Engine> {
+        let store = Store::open(&self.database.0).with_context(|| format!("cannot use {}", self.database))?;
+        let mut builder = Engine::builder(store).mode(self.mode).billing(self.billing.clone());
+        if let Some(retention) = self.retention {
+            builder = builder.retention(retention);
+        }
+        builder = self.sources.iter().fold(builder, |builder, config| builder.source(config.source.clone()));
+        Ok(self.destinations.iter().cloned().fold(builder, |builder, to| builder.destination(to)).build()?)
+    }
+}
+
+/// A database's URL. It is displayed without its user, password and options.
+pub struct Database(String);
+
+impl std::fmt::Display for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.0.starts_with("sqlite:") {
+            return f.write_str(&self.0);
+        }
+        // No URL parser: a password that was not percent-encoded would come out as the host or the path.
+        let (place, options) = self.0.split_once('?').unwrap_or((&self.0, ""));
+        match place.rsplit_once('@').or_else(|| place.split_once("://")) {
+            Some((_, place)) if !options.contains('@') => write!(f, "Postgres at {place}"),
+            _ => f.write_str("Postgres"),
+        }
+    }
+}
+
+fn database_url(text: &str) -> Result<String, String> {
+    let url = text.trim();
+    if ["sqlite:", "postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
+        return Ok(url.into());
+    }
+    Err("expected sqlite://oncehook.db, sqlite:///absolute/path.db or postgres://user:password@host/database".into())
+}
+
+fn address(text: &str) -> Result<String, String> {
+    match text.trim().rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
+            Ok(text.trim().into())
+        }
+        _ => {
+            Err(format!("expected a host and a port, such as \"{DEFAULT_LISTEN}\", or \"0.0.0.0:8787\" in a container"))
+        }
+    }
+}
+
+/// Reads `live` or `test`.
+pub fn mode(text: &str) -> Result<Mode, String> {
+    one_of(text, &[("live", Mode::Live), ("test", Mode::Test)])
+}
+
+/// Reads one of some names, in any letter case.
+pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let names = choices.iter().map(|(name, _)| *name);
+    chosen.map(|(_, value)| *value).ok_or_else(|| format!("unknown value; {}", names::hint(text, names)))
+}
+
+/// A UTF-8 file's text, without its byte order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = read_file(path, LARGEST_FILE_BYTES)?;
+    match str::from_utf8(&bytes) {
+        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        _ => bail!("{} is not UTF-8 text; save it with that encoding", path.display()),
+    }
+}
+
+/// A file's bytes, unless there are more than `limit`.
+pub fn read_file(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes));
+    if read.with_context(|| format!("cannot read {}", path.display()))? > limit {
+        bail!("{} is over the limit of {}", path.display(), bytesize::ByteSize(limit as u64));
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,140 @@
+//! `[sources.NAME]`, or with no file, `<PROVIDER>_WEBHOOK_SECRET`.
+
+use anyhow::{Context, Result, anyhow, bail};
+use oncehook::{Algorithm, Encoding, HmacSettings, PROVIDERS, Source, SourceSettings};
+use url::Url;
+
+use super::document::{Node, Table};
+use super::env::Env;
+use super::{DEFAULT_FILE, mode, one_of};
+use crate::{names, units};
+
+const KEYS: &[&str] = &["provider", "secret", "mode", "tolerance", "max_body", "url", "hmac", "api_key", "api_base"];
+const HMAC_KEYS: &[&str] =
+    &["header", "algorithm", "encoding", "prefix", "id_header", "id_field", "type_header", "type_field"];
+
+/// A source, and how to reach its provider's API.
+#[allow(dead_code, reason = "the API settings are checked by every command, and read by those that fetch")]
+pub struct SourceConfig {
+    pub source: Source,
+    pub api_key: Option<String>,
+    /// Stands in for the provider's own address.
+    pub api_base: Option<Url>,
+}
+
+pub fn all(file: &Table<'_>) -> Result<Vec<SourceConfig>> {
+    file.named("sources")?.iter().map(|(name, node)| read(name, node)).collect()
+}
+
+pub fn named(file: &Table<'_>, name: &str) -> Result<SourceConfig> {
+    let sources = file.named("sources")?;
+    match sources.iter().find(|source| source.0 == name) {
+        Some((_, node)) => read(name, node),
+        None => bail!("no source is named `{name}`; {}", names::hint(name, sources.iter().map(|source| source.0))),
+    }
+}
+
+fn read(name: &str, node: &Node<'_>) -> Result<SourceConfig> {
+    let table = node.table(KEYS)?;
+    let hmac = table.optional("hmac", |node| node.table(HMAC_KEYS))?;
+    let provider = table.optional("provider", Node::text)?.or_else(|| hmac.is_some().then(|| "hmac".into()));
+    let provider = provider.unwrap_or_else(|| name.into()).to_lowercase();
+    if !PROVIDERS.contains(&&*provider) {
+        let hint = names::hint(&provider, PROVIDERS.iter().copied());
+        let implied = if table.get("provider").is_some() { "" } else { " (`provider` defaults to the source's name)" };
+        return Err(table.error("provider", format_args!("unknown provider `{provider}`{implied}; {hint}")));
+    }
+    let settings = SourceSettings {
+        provider: Some(provider),
+        secrets: table.required("secret")?.list(Node::text)?,
+        tolerance: table.optional("tolerance", |node| node.parse(units::duration))?,
+        max_body: table.optional("max_body", |node| node.parse(units::size))?,
+        mode: table.optional("mode", |node| node.parse(mode))?,
+        url: table.optional("url", Node::text)?,
+        hmac: hmac.as_ref().map(read_hmac).transpose()?,
+    };
+    let source =
+        Source::from_settings(name, &settings).map_err(|error| match (error.key().split_once('.'), &hmac) {
+            (Some((_, key)), Some(hmac)) => hmac.error(key, &error),
+            _ => table.error(error.key(), &error),
+        })?;
+    Ok(SourceConfig {
+        source,
+        api_key: table.optional("api_key", Node::text)?.map(|key| key.trim().into()),
+        api_base: table.optional("api_base", |node| node.parse(http_url))?,
+    })
+}
+
+fn read_hmac(table: &Table<'_>) -> Result<HmacSettings> {
+    let algorithms = [("sha1", Algorithm::Sha1), ("sha256", Algorithm::Sha256), ("sha512", Algorithm::Sha512)];
+    let encodings = [("hex", Encoding::Hex), ("base64", Encoding::Base64)];
+    Ok(HmacSettings {
+        header: table.required("header")?.text()?,
+        algorithm: table
+            .optional("algorithm", |node| node.parse(|text| one_of(text, &algorithms)))?
+            .unwrap_or_default(),
+        encoding: table.optional("encoding", |node| node.parse(|text| one_of(text, &encodings)))?.unwrap_or_default(),
+        prefix: table.optional("prefix", Node::text_or_empty)?.unwrap_or_default(),
+        id_header: table.optional("id_header", Node::text)?,
+        id_field: table.optional("id_field", Node::text)?,
+        type_header: table.optional("type_header", Node::text)?,
+        type_field: table.optional("type_field", Node::text)?,
+    })
+}
+
+/// Reads an `http` or `https` URL.
+pub fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "expected a URL that starts with http:// or https://".into())
+}
+
+pub fn all_in_env(env: &Env) -> Result<Vec<SourceConfig>> {
+    let sources: Vec<_> =
+        providers().filter_map(|provider| in_env(env, provider).transpose()).collect::<Result<_>>()?;
+    if sources.is_empty() {
+        bail!(
+            "there is no {DEFAULT_FILE} here, and no variable such as STRIPE_WEBHOOK_SECRET is set; \
+             run `oncehook init`, or name a file with --config"
+        );
+    }
+    Ok(sources)
+}
+
+pub fn named_in_env(env: &Env, name: &str) -> Result<SourceConfig> {
+    if !providers().any(|provider| provider == name) {
+        bail!("there is no {DEFAULT_FILE} here, and no provider is named `{name}`; {}", names::hint(name, providers()));
+    }
+    in_env(env, name)?.with_context(|| {
+        format!("there is no {DEFAULT_FILE} here, and {} is not set; run `oncehook init`", variable(name, "secret"))
+    })
+}
+
+/// Those that variables alone can describe.
+fn providers() -> impl Iterator<Item = &'static str> {
+    PROVIDERS.iter().copied().filter(|provider| *provider != "hmac")
+}
+
+/// The variable that stands for one of a source's keys.
+fn variable(provider: &str, key: &str) -> String {
+    let infix = if matches!(key, "secret" | "url") { "_webhook" } else { "" };
+    format!("{provider}{infix}_{key}").replace('-', "_").to_uppercase()
+}
+
+fn in_env(env: &Env, provider: &str) -> Result<Option<SourceConfig>> {
+    let variable = |key| variable(provider, key);
+    let Some(secret) = env.get(&variable("secret"))? else { return Ok(None) };
+    let settings = SourceSettings {
+        secrets: vec![secret],
+        mode: env.parse(&variable("mode"), mode)?,
+        // Apps use names such as SLACK_WEBHOOK_URL for other things.
+        url: if provider == "square" { env.get(&variable("url"))? } else { None },
+        ..SourceSettings::default()
+    };
+    let source =
+        Source::from_settings(provider, &settings).map_err(|error| anyhow!("{}: {error}", variable(error.key())))?;
+    Ok(Some(SourceConfig {
+        source,
+        api_key: env.get(&variable("api_key"))?,
+        api_base: env.parse(&variable("api_base"), http_url)?,
+    }))
+}

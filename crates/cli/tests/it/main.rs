@@ -1,0 +1,7 @@
+//! Drives the real `oncehook` executable. Unix only, for its signals.
+#![cfg(unix)]
+
+mod api;
+mod connections;
+mod serve;
+mod support;
