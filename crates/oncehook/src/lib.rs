@@ -3,6 +3,7 @@
 // With no SQL store's feature on, nothing calls the code that the drivers share.
 #![cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(dead_code, unused_variables))]
 
+mod claims;
 mod clock;
 #[cfg(feature = "deliveries")]
 mod destination;
@@ -12,15 +13,19 @@ mod events;
 mod jobs;
 #[cfg(feature = "ledger")]
 pub mod ledger;
-#[cfg(any(feature = "http-client", feature = "postgres"))]
+#[cfg(any(feature = "http-client", feature = "postgres", feature = "redis"))]
 mod net;
 mod page;
 mod random;
 mod request;
 mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod webhook;
 
 pub use oncehook_core::*;
 
+pub use self::claims::{Claim, ClaimStore, Claimed, IdempotencyStore};
 pub use self::clock::Clock;
 #[cfg(feature = "deliveries")]
 pub use self::destination::Destination;
@@ -34,3 +39,8 @@ pub use self::net::http_client;
 pub use self::page::Page;
 pub use self::request::response;
 pub use self::store::Store;
+#[cfg(feature = "ledger")]
+pub use self::webhook::Notice;
+#[cfg(any(feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
+pub use self::webhook::{Database, Tx};
+pub use self::webhook::{Drained, Handler, SqlStorage, Storage, Task, Webhook};

@@ -70,7 +70,7 @@ impl Engine {
 
     pub(crate) async fn claim_from(&self, lane: &Lane, limit: usize) -> Result<Vec<Job>> {
         let limit = limit.min(MAX_CLAIM);
-        if lane.queues.is_empty() {
+        if lane.queues.is_empty() || limit == 0 {
             return Ok(Vec::new());
         }
         loop {

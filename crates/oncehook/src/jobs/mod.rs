@@ -19,6 +19,7 @@ pub(crate) use self::claim::Handling;
 use self::finish::Ending;
 pub(crate) use self::insert::{NewJob, insert_jobs, job_key};
 use self::job::Held;
+pub(crate) use self::job::MAX_RUN;
 pub use self::job::{Job, Outcome, Work};
 pub use self::log::{JobFilter, JobRecord};
 pub(crate) use self::log::{Owed, STATUS};
@@ -48,6 +49,10 @@ pub(crate) struct Lane {
 impl Lane {
     fn new(queues: impl Iterator<Item = Arc<Queue>>) -> Self {
         Self { queues: queues.collect(), wake: Arc::default() }
+    }
+
+    pub fn wake(&self) {
+        self.wake.notify_one();
     }
 
     /// Returns once this process may have made a job due.
@@ -87,7 +92,7 @@ impl Jobs {
 
     /// Call it after the commit that made jobs of these queues due.
     pub fn wake<'a>(&self, queues: impl IntoIterator<Item = &'a str>) {
-        queues.into_iter().filter_map(|queue| self.lanes.get(queue)).for_each(|(_, lane)| lane.wake.notify_one());
+        queues.into_iter().filter_map(|queue| self.lanes.get(queue)).for_each(|(_, lane)| lane.wake());
     }
 
     /// Returns once every job that has ended is recorded.

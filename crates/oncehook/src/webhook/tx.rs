@@ -1,0 +1,230 @@
+//! Handlers that run in a transaction of the app's own sqlx pool.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use sqlx::{Pool, Transaction};
+use tokio::sync::oneshot;
+
+use super::handler::{Call, Erased, Handler, Tasks};
+use super::storage::{Backend, Open, SqlStorage, Storage};
+use crate::error::Result;
+use crate::store::Store;
+
+const MAX_KEY_BYTES: usize = 1024;
+const MAX_PAYLOAD_BYTES: usize = 1 << 20;
+
+/// `sqlx::Postgres` or `sqlx::Sqlite`.
+pub trait Database: Dialect {}
+
+/// Seals [`Database`].
+pub trait Dialect: sqlx::Database {
+    const BEGIN: &str;
+    /// Where one lock covers the database, settling first costs nothing. Elsewhere it would let a stalled handler
+    /// block its successor, and settling last also finds a transaction that a swallowed error has aborted.
+    const SETTLES_FIRST: bool;
+    /// The engine has connections of its own, so that handlers that fill the pool cannot hold up receiving.
+    fn store(pool: &Pool<Self>) -> Result<Store>;
+    fn settle<'a>(connection: &'a mut Self::Connection, key: &'a str) -> BoxFuture<'a, sqlx::Result<bool>>;
+    fn enqueue<'a>(
+        connection: &'a mut Self::Connection,
+        task: &'a str,
+        json: String,
+    ) -> BoxFuture<'a, sqlx::Result<String>>;
+}
+
+#[cfg(feature = "sqlx-postgres")]
+type DefaultDatabase = sqlx::Postgres;
+#[cfg(not(feature = "sqlx-postgres"))]
+type DefaultDatabase = sqlx::Sqlite;
+
+/// A handler's transaction. Run queries on `&mut *tx`.
+///
+/// If the handler returns `Ok`, its writes, its tasks and the event's settlement commit together, unless another
+/// attempt has committed first. Otherwise all roll back. Anything that the handler does outside the transaction may
+/// happen more than once: queue it with [`after`](Self::after).
+///
+/// `Tx` alone means Postgres if the `sqlx-postgres` feature is on, and else SQLite.
+pub struct Tx<DB: Database = DefaultDatabase> {
+    open: Option<(Ongoing<DB>, oneshot::Sender<Ongoing<DB>>)>,
+    tasks: Option<Arc<Tasks>>,
+}
+
+struct Ongoing<DB: Database> {
+    transaction: Transaction<'static, DB>,
+    queued: bool,
+}
+
+impl<DB: Database> Tx<DB> {
+    /// Says whether this is the first transaction to settle `key`; if another is under way, it waits for that one.
+    ///
+    /// Stripe can send two events for one change. Settle on the object's id, and return early on `false`, to act once
+    /// for each object. Keys are shared by the whole database and kept for good, so name the effect too:
+    /// `licence:pi_123`.
+    pub async fn settle(&mut self, key: &str) -> anyhow::Result<bool> {
+        ensure!((1..=MAX_KEY_BYTES).contains(&key.len()), "a key to settle must have 1 to {MAX_KEY_BYTES} bytes");
+        DB::settle(self, key).await.with_context(|| format!("cannot settle {key:?}"))
+    }
+
+    /// Queues a task, which runs only if this transaction commits, and returns its key. The payload may take 1 MiB.
+    pub async fn after(&mut self, task: &str, payload: &impl Serialize) -> anyhow::Result<String> {
+        let known = self.tasks.as_ref().is_some_and(|tasks| tasks.names.iter().any(|name| name == task));
+        ensure!(known, "no task is named {task:?}: add it with `.task({task:?}, handler)`");
+        let json = serde_json::to_string(payload)?;
+        ensure!(json.len() <= MAX_PAYLOAD_BYTES, "the payload of task {task:?} is over 1 MiB: pass an id instead");
+        self.open.iter_mut().for_each(|(open, _)| open.queued = true);
+        DB::enqueue(self, task, json).await.with_context(|| format!("cannot queue task {task:?}"))
+    }
+}
+
+impl<DB: Database> Deref for Tx<DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &Self::Target {
+        &self.open.as_ref().expect("taken only by `drop`").0.transaction
+    }
+}
+
+impl<DB: Database> DerefMut for Tx<DB> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.open.as_mut().expect("taken only by `drop`").0.transaction
+    }
+}
+
+/// Hands the transaction back, to be committed.
+impl<DB: Database> Drop for Tx<DB> {
+    fn drop(&mut self) {
+        if let Some((open, back)) = self.open.take() {
+            let _ = back.send(open);
+        }
+    }
+}
+
+impl<DB: Database> std::fmt::Debug for Tx<DB> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tx").finish_non_exhaustive()
+    }
+}
+
+/// The shape of a handler that takes a transaction.
+pub struct InTransaction;
+
+impl<F, Fut, Input, DB> Handler<Input, Pool<DB>, InTransaction> for F
+where
+    F: Fn(Input, Tx<DB>) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+    Input: Send + 'static,
+    DB: Database,
+{
+    fn erase(self, pool: &Pool<DB>) -> Erased<Input> {
+        let shared = Arc::new((self, pool.clone()));
+        Arc::new(move |input, call| {
+            let shared = shared.clone();
+            Box::pin(async move { transact(&shared.1, call, |tx| shared.0(input, tx)).await })
+        })
+    }
+}
+
+async fn transact<DB: Database, Fut>(
+    pool: &Pool<DB>,
+    call: Call,
+    handler: impl FnOnce(Tx<DB>) -> Fut,
+) -> anyhow::Result<()>
+where
+    Fut: Future<Output = anyhow::Result<()>>,
+{
+    let _turn = call.store.as_ref().context("a pool has a store")?.make_way().await;
+    let mut transaction = pool.begin_with(DB::BEGIN).await.context("cannot begin the transaction")?;
+    if DB::SETTLES_FIRST && !DB::settle(&mut transaction, &call.key).await? {
+        return Ok(transaction.rollback().await?);
+    }
+
+    let (back, mut returned) = oneshot::channel();
+    let result =
+        handler(Tx { open: Some((Ongoing { transaction, queued: false }, back)), tasks: call.tasks.clone() }).await;
+    let Ok(Ongoing { mut transaction, queued }) = returned.try_recv() else {
+        return result.and(Err(anyhow::anyhow!("the handler returned while its `Tx` was still held elsewhere")));
+    };
+    let first = match result {
+        Ok(()) if DB::SETTLES_FIRST => Ok(true),
+        Ok(()) => (DB::settle(&mut transaction, &call.key).await)
+            .context("the handler returned Ok, but its transaction cannot commit; did it ignore a failed query?"),
+        Err(error) => Err(error),
+    };
+    if !matches!(first, Ok(true)) {
+        // If this fails the connection is gone, and the transaction with it.
+        let _ = transaction.rollback().await;
+        return first.map(drop);
+    }
+    transaction.commit().await.context("cannot commit the transaction")?;
+    call.tasks.iter().filter(|_| queued).for_each(|tasks| tasks.lane.wake());
+    Ok(())
+}
+
+impl<DB: Database> Storage for Pool<DB> {}
+impl<DB: Database> SqlStorage for Pool<DB> {}
+
+impl<DB: Database> Open for Pool<DB> {
+    fn backend(&self) -> Result<Backend> {
+        DB::store(self)?.backend()
+    }
+}
+
+#[cfg(feature = "sqlx-postgres")]
+impl Database for sqlx::Postgres {}
+
+#[cfg(feature = "sqlx-postgres")]
+impl Dialect for sqlx::Postgres {
+    const BEGIN: &str = "begin";
+    const SETTLES_FIRST: bool = false;
+
+    fn store(pool: &Pool<Self>) -> Result<Store> {
+        Store::open(sqlx::ConnectOptions::to_url_lossy(&*pool.connect_options()).as_str())
+    }
+
+    fn settle<'a>(connection: &'a mut Self::Connection, key: &'a str) -> BoxFuture<'a, sqlx::Result<bool>> {
+        Box::pin(sqlx::query_scalar("select oncehook.settle($1)").bind(key).fetch_one(connection))
+    }
+
+    fn enqueue<'a>(
+        connection: &'a mut Self::Connection,
+        task: &'a str,
+        json: String,
+    ) -> BoxFuture<'a, sqlx::Result<String>> {
+        Box::pin(sqlx::query_scalar("select oncehook.enqueue($1, $2)").bind(task).bind(json).fetch_one(connection))
+    }
+}
+
+#[cfg(feature = "sqlx-sqlite")]
+impl Database for sqlx::Sqlite {}
+
+#[cfg(feature = "sqlx-sqlite")]
+impl Dialect for sqlx::Sqlite {
+    const BEGIN: &str = "begin immediate";
+    const SETTLES_FIRST: bool = true;
+
+    fn store(pool: &Pool<Self>) -> Result<Store> {
+        Store::in_apps_file(pool.connect_options().get_filename())
+    }
+
+    fn settle<'a>(connection: &'a mut Self::Connection, key: &'a str) -> BoxFuture<'a, sqlx::Result<bool>> {
+        let insert = sqlx::query("insert into oncehook_settled values (?1) on conflict do nothing").bind(key);
+        Box::pin(async { Ok(insert.execute(connection).await?.rows_affected() == 1) })
+    }
+
+    fn enqueue<'a>(
+        connection: &'a mut Self::Connection,
+        task: &'a str,
+        json: String,
+    ) -> BoxFuture<'a, sqlx::Result<String>> {
+        let text =
+            "insert into oncehook_jobs (key, queue, type, payload, due_at, created_at) values (?1, ?2, ?3, ?4, ?5, ?5)";
+        let key = format!("task_{}", crate::random::hex::<16>());
+        let insert = sqlx::query(text).bind(key.clone()).bind(crate::jobs::queue::task(task)).bind(task);
+        let insert = insert.bind(json.into_bytes()).bind(jiff::Timestamp::now().as_millisecond());
+        Box::pin(async { insert.execute(connection).await.map(|_| key) })
+    }
+}
