@@ -96,6 +96,11 @@ impl Destination {
         Self { concurrency, ..self }
     }
 
+    /// Checks its settings, as building an engine does.
+    pub fn check(&self) -> Result<()> {
+        self.queue().map(drop)
+    }
+
     pub(crate) fn queue(&self) -> Result<Queue> {
         let fault = if self.timeout.is_zero() || self.timeout > MAX_TIMEOUT {
             "`timeout` must be more than zero, and 10m at most"

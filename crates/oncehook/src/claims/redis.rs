@@ -45,9 +45,7 @@ impl Redis {
 
     async fn connect(&self) -> redis::RedisResult<MultiplexedConnection> {
         if matches!(self.client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
-            // Fails only if the app has chosen a provider already, which then serves.
-            #[allow(deprecated, reason = "ring builds without cmake, and the other clients use it too")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            crate::net::install_crypto();
         }
         // The claim sets each call's time limit.
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);

@@ -47,7 +47,7 @@ impl Engine {
             let (queue, stream, _payload) = found.ok_or(missing)?;
             #[cfg(feature = "ledger")]
             if let Some((_, body)) = stream.as_ref().zip(_payload)
-                && crate::ledger::is_superseded(&sql, _mode, &body).await?
+                && crate::ledger::notice_is_superseded(&sql, _mode, &body).await?
             {
                 return Err(Error::Invalid("a later notice about this entitlement has superseded this one".into()));
             }

@@ -15,7 +15,7 @@ pub(crate) use self::books::Books;
 pub use self::explain::Finding;
 pub use self::list::ListFilter;
 pub use self::rebuild::Rebuilt;
-pub(crate) use self::write::{Entry, is_superseded};
+pub(crate) use self::write::{Entry, notice_is_superseded};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 

@@ -105,7 +105,7 @@ async fn queue_notices(sql: &Sql, routes: &[Route], mode: Mode, notices: &[Notic
 }
 
 /// Whether this is an entitlement notice, and a later one has followed.
-pub(crate) async fn is_superseded(sql: &Sql, mode: Mode, body: &[u8]) -> Result<bool> {
+pub(crate) async fn notice_is_superseded(sql: &Sql, mode: Mode, body: &[u8]) -> Result<bool> {
     let body = String::from_utf8_lossy(body);
     let Some(id) = oncehook_ledger::notice_subject(&body) else { return Ok(false) };
     let key = Key { id, kind: Kind::Subject, provider: "", mode };

@@ -159,10 +159,11 @@ impl Drop for Writing {
 
 fn run(connection: &Connection, statement: Statement<'_>) -> rusqlite::Result<Vec<Row>> {
     let mut prepared = connection.prepare_cached(&translate(statement))?;
-    let columns = prepared.column_count();
+    // As on Postgres, a statement need not use all the values that it is given.
+    let (parameters, columns) = (prepared.parameter_count(), prepared.column_count());
     let mut found = Vec::new();
     for values in runs(statement) {
-        let mut rows = prepared.query(params_from_iter(values))?;
+        let mut rows = prepared.query(params_from_iter(values.iter().take(parameters)))?;
         while let Some(row) = rows.next()? {
             found.push((0..columns).map(|column| cell(row.get_ref_unwrap(column))).collect());
         }
