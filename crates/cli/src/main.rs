@@ -5,7 +5,9 @@ mod config;
 mod logging;
 mod names;
 mod output;
+mod sender;
 mod server;
+mod starter;
 mod units;
 
 use std::io::{ErrorKind, Write};

@@ -20,5 +20,5 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let stop = server::shutdown_signal()?;
     args.logging.start(&settings.env, LevelFilter::INFO)?;
     let listen = settings.listen(args.listen.as_deref())?;
-    Server::bind(Config::load(settings)?, &listen).await?.run(stop).await
+    Server::new(Config::load(settings)?, server::listen(&listen).await?)?.run(stop).await
 }

@@ -18,12 +18,12 @@ use oncehook::{Destination, Engine, Mode, Store};
 
 use self::document::{Document, Node, Table};
 pub use self::env::Env;
-pub use self::sources::SourceConfig;
+pub use self::sources::{SourceConfig, http_url};
 use crate::{names, units};
 
 /// The file that is read if it exists and no other is named.
 pub const DEFAULT_FILE: &str = "oncehook.toml";
-const DEFAULT_LISTEN: &str = "127.0.0.1:8787";
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8787";
 const DEFAULT_DATABASE: &str = "sqlite://oncehook.db";
 const LARGEST_FILE_BYTES: usize = 16 << 20;
 const KEYS: &[&str] =
@@ -41,6 +41,16 @@ pub struct Flags {
     pub database: Option<String>,
 }
 
+impl Flags {
+    /// The configuration file, if one is named.
+    pub fn file(&self, env: &Env) -> Result<Option<PathBuf>> {
+        match &self.config {
+            Some(path) => Ok(Some(path.clone())),
+            None => Ok(env.get("ONCEHOOK_CONFIG")?.map(PathBuf::from)),
+        }
+    }
+}
+
 /// Where settings come from.
 pub struct Settings {
     pub env: Env,
@@ -52,15 +62,17 @@ impl Settings {
     /// Reads `.env` and the file, without yet looking at what the file says.
     pub fn find(flags: &Flags) -> Result<Self> {
         let mut env = Env::load()?;
-        let named = match &flags.config {
-            Some(path) => Some(path.clone()),
-            None => env.get("ONCEHOOK_CONFIG")?.map(PathBuf::from),
-        };
+        let named = flags.file(&env)?;
         let path = named.or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok()));
         if let Some(path) = &path {
             env.add_file(&path.with_file_name(".env"))?;
         }
         Ok(Self { env, document: path.map(Document::read).transpose()?, database_flag: flags.database.clone() })
+    }
+
+    /// One file and no variables, so that nothing can point at the user's real database.
+    pub fn only(path: &Path) -> Result<Self> {
+        Ok(Self { env: Env::default(), document: Some(Document::read(path.into())?), database_flag: None })
     }
 
     /// Reads from the file's top level, if there is a file.

@@ -21,23 +21,20 @@ const BACKLOG: u32 = 4096;
 /// A server that has its port, and has not started to answer yet.
 pub struct Server {
     pub engine: Engine,
-    pub address: SocketAddr,
     config: Config,
     listener: TcpListener,
 }
 
 impl Server {
-    /// Takes the port first, so that a second copy started by mistake records nothing in the database.
-    pub async fn bind(config: Config, listen: &str) -> Result<Self> {
-        let listener =
-            listen_on(listen).await.with_context(|| format!("cannot listen on {listen} (--listen sets another)"))?;
-        Ok(Self { engine: config.engine()?, address: listener.local_addr()?, config, listener })
+    /// The port is taken first, so that a second copy started by mistake records nothing in the database.
+    pub fn new(config: Config, listener: TcpListener) -> Result<Self> {
+        Ok(Self { engine: config.engine()?, config, listener })
     }
 
     /// Serves until `stop`, or until the database turns out to be unusable.
     pub async fn run(self, stop: impl Future<Output = ()> + Send + 'static) -> Result<()> {
-        let Self { engine, address, config, listener } = self;
-        let connections = connections::limit();
+        let Self { engine, config, listener } = self;
+        let (address, connections) = (listener.local_addr()?, connections::limit());
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(database = %config.database, mode = %config.mode.as_str(), connections, "listening on http://{address}");
         for source in &config.sources {
@@ -62,7 +59,12 @@ impl Server {
     }
 }
 
-async fn listen_on(listen: &str) -> Result<TcpListener> {
+/// Takes the port of a `host:port`.
+pub async fn listen(listen: &str) -> Result<TcpListener> {
+    bind(listen).await.with_context(|| format!("cannot listen on {listen} (--listen sets another)"))
+}
+
+async fn bind(listen: &str) -> Result<TcpListener> {
     // `localhost` names two addresses, and clients that try only one try IPv4.
     let address = tokio::net::lookup_host(listen).await?.min_by_key(SocketAddr::is_ipv6).context("no such host")?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod api;
+mod commands;
 mod connections;
 mod serve;
 mod support;

@@ -1,0 +1,88 @@
+//! A made-up day at a small company that sells on the web and in the app stores.
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use oncehook::ledger::PROVIDERS;
+use oncehook::ledger::stories::Options;
+use oncehook::providers::Stripe;
+use oncehook::{Engine, Mode};
+
+use crate::sender::{self, Webhook};
+use crate::starter;
+
+const ORDINARY_CUSTOMERS: usize = 60;
+
+/// What is odd about a purchase.
+#[derive(Clone, Copy, PartialEq)]
+enum Twist {
+    None,
+    FiveSeats,
+    Underpaid,
+    TestCard,
+    Forged,
+}
+
+/// A subject, what happens to them, and the stories of it: a provider, a story and a twist each.
+pub struct Character(pub &'static str, pub &'static str, &'static [(&'static str, &'static str, Twist)]);
+
+pub const CAST: [Character; 10] = [
+    Character("acme", "subscribes on Stripe, five seats", &[("stripe", "subscription", Twist::FiveSeats)]),
+    Character(
+        "birch",
+        "cancels on Stripe, still pays on iOS",
+        &[("stripe", "cancellation", Twist::None), ("revenuecat", "subscription", Twist::None)],
+    ),
+    Character("cedar", "buys lifetime on Lemon Squeezy", &[("lemonsqueezy", "order", Twist::None)]),
+    Character("delta", "buys on Paddle, is refunded", &[("paddle", "refund", Twist::None)]),
+    Character("ember", "misses a payment on Polar", &[("polar", "past_due", Twist::None)]),
+    Character("fjord", "pays $1.99 for the $199 product", &[("stripe", "order", Twist::Underpaid)]),
+    Character("gale", "buys, then disputes the charge", &[("stripe", "dispute", Twist::None)]),
+    Character("heron", "subscribes with a test card", &[("stripe", "subscription", Twist::TestCard)]),
+    Character("ivy", "forges a purchase's webhooks", &[("stripe", "order", Twist::Forged)]),
+    Character("juniper", "sells through Stripe Connect", &[("stripe", "seller", Twist::None)]),
+];
+
+/// Every webhook of the day: some up to three times, and all out of order.
+pub fn webhooks(engine: &Engine, listen: &str) -> Result<Vec<Webhook>> {
+    let mut dice = fastrand::Rng::with_seed(1);
+    let mut purchases = vec![(None, ("stripe", "subscription", Twist::None))];
+    for Character(subject, _, stories) in &CAST {
+        purchases.extend(stories.iter().map(|story| (Some(subject.to_string()), *story)));
+    }
+    for number in 1..=ORDINARY_CUSTOMERS {
+        let provider = if dice.bool() { "stripe" } else { PROVIDERS[dice.usize(..PROVIDERS.len())] };
+        let stories = ["subscription", "subscription", "subscription", "order", "order", "cancellation"];
+        purchases.push((Some(format!("ws_{number}")), (provider, stories[dice.usize(..stories.len())], Twist::None)));
+    }
+
+    let mut copies = Vec::new();
+    for (subject, (provider, story, twist)) in purchases {
+        let source = engine.source(provider).context("the demo's source is missing")?;
+        let signer = if twist == Twist::Forged { Stripe::new("whsec_a_guess")?.into() } else { source.clone() };
+        let now = Timestamp::now() - SignedDuration::from_mins(dice.i64(0..24 * 60));
+        let options = Options { subject, now, seed: dice.u64(..), ..options(provider, story, twist) };
+        for webhook in Webhook::story(&signer, &sender::endpoint(listen, source)?, story, &options)? {
+            copies.extend(std::iter::repeat_n(webhook, if twist == Twist::Forged { 1 } else { dice.usize(1..=3) }));
+        }
+    }
+    dice.shuffle(&mut copies);
+    Ok(copies)
+}
+
+fn options(provider: &str, story: &str, twist: Twist) -> Options {
+    let one_time = starter::is_one_time(story);
+    let ids = starter::IDS.iter().find(|row| row.0 == provider);
+    let defaults = Options::default();
+    Options {
+        price: ids.map(|(.., ids)| ids[usize::from(one_time)].into()),
+        product: Some(if one_time { "lifetime" } else { "pro" }.into()),
+        amount: match twist {
+            Twist::Underpaid => starter::LIFETIME_PRICE / 100,
+            _ if one_time => starter::LIFETIME_PRICE,
+            _ => defaults.amount,
+        },
+        quantity: if twist == Twist::FiveSeats { 5 } else { 1 },
+        mode: if twist == Twist::TestCard { Mode::Test } else { Mode::Live },
+        ..defaults
+    }
+}

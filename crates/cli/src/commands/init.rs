@@ -1,0 +1,97 @@
+//! `oncehook init`.
+
+use std::fs::OpenOptions;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::PossibleValuesParser;
+use oncehook::ledger::PROVIDERS;
+
+use crate::config::{DEFAULT_FILE, Env, Flags};
+use crate::output::{safe, say};
+use crate::starter;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The providers that you sell through
+    #[arg(default_value = "stripe", value_parser = PossibleValuesParser::new(PROVIDERS))]
+    providers: Vec<String>,
+}
+
+pub fn run(args: &Args, flags: &Flags) -> Result<()> {
+    let providers: Vec<_> = PROVIDERS.into_iter().filter(|name| args.providers.iter().any(|one| one == name)).collect();
+    let mut env = Env::load()?;
+    let named = flags.file(&env)?;
+    let path = named.clone().unwrap_or_else(|| DEFAULT_FILE.into());
+    let dotenv = path.with_file_name(".env");
+    env.add_file(&dotenv)?;
+    let mut secrets = String::new();
+    for variable in providers.iter().map(|provider| variable(provider)) {
+        if env.get(&variable)?.is_none() {
+            secrets += &format!("{variable}={}\n", starter::secret()?);
+        }
+    }
+
+    if !create(&path, &configuration(&providers), 0o666)? {
+        bail!("{} exists already, and was left as it is", path.display());
+    }
+    say!("Wrote {}, in test mode.", safe(path.display()))?;
+    if !secrets.is_empty() {
+        let text = format!("# Made up, for `oncehook send`. Replace each with the provider's own.\n{secrets}");
+        match create(&dotenv, &text, 0o600)? {
+            true => say!("Wrote {}, with made-up secrets. Keep it out of version control.", safe(dotenv.display()))?,
+            false => {
+                say!("{} was left as it is. Add these lines to it:\n\n{}", safe(dotenv.display()), text.trim_end())?
+            }
+        }
+    }
+    let config = named.map(|path| safe(format_args!(" --config {}", path.display()))).unwrap_or_default();
+    say!("\nNext:\n  oncehook serve{config}")?;
+    Ok(say!("  oncehook send {} subscription --subject ws_1 --times 3{config}   # in another terminal", providers[0])?)
+}
+
+fn variable(provider: &str) -> String {
+    format!("{}_WEBHOOK_SECRET", provider.to_uppercase())
+}
+
+fn configuration(providers: &[&str]) -> String {
+    let mut sources = String::new();
+    for provider in providers {
+        sources += &format!("{:38}# POST /webhooks/{provider}\n", format!("[sources.{provider}]"));
+        sources += &format!("secret = \"${{{}}}\"\n", variable(provider));
+        if matches!(*provider, "paddle" | "polar") {
+            sources +=
+                "mode = \"test\"                         # its events do not say: \"live\" outside the sandbox\n";
+        }
+        sources += "\n";
+    }
+    format!(
+        r#"# ${{NAME}} is read from the environment or from .env.
+
+mode = "test"                         # whose purchases count: set "live" in production
+listen = "127.0.0.1:8787"
+database = "sqlite://oncehook.db"     # or postgres://user:password@host/database
+
+{sources}{}
+# To be told of changes, name your app's URL. Deliveries are signed as Standard Webhooks, and retried.
+# [destinations.app]
+# url = "http://localhost:3000/api/oncehook"
+# secret = "${{APP_WEBHOOK_SECRET}}"    # echo "whsec_$(openssl rand -base64 32)"
+# events = []                         # globs over source:type, such as "stripe:invoice.*"
+# notices = ["entitlement.*", "order.paid"]
+"#,
+        starter::products(providers)
+    )
+}
+
+/// Writes a new file. Says `false`, and writes nothing, if there is one.
+fn create(path: &Path, text: &str, _unix_mode: u32) -> Result<bool> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, _unix_mode);
+    match options.write(true).create_new(true).open(path).and_then(|mut file| file.write_all(text.as_bytes())) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        written => written.map(|()| true).with_context(|| format!("cannot write {}", path.display())),
+    }
+}
