@@ -21,12 +21,12 @@ async fn works_under_a_prefix_with_the_stored_token() {
     let engine = Engine::builder(store).billing(Billing::default()).build().unwrap();
     let token = engine.api_token().await.unwrap();
     let app = &mut Router::new()
-        .nest("/{team}/billing", oncehook_admin::router(engine.clone(), None))
+        .nest("/teams/{team}", oncehook_admin::router(engine.clone(), None))
         .nest("/blank", oncehook_admin::router(engine, Some(String::new())));
 
-    assert_eq!(get(app, "/a/billing/v1/subjects/u", &token).await.1["subject"], "u");
-    assert_eq!(get(app, "/a/billing/v1/subjects/u", "wrong").await.0, 401);
-    assert_eq!(get(app, "/a/billing/v1/nothing", &token).await.1["error"]["code"], "unknown_route");
-    assert_eq!(get(app, "/a/billing/v1/openapi.json", &token).await.1["servers"][0]["url"], "/a/billing");
+    assert_eq!(get(app, "/teams/a/v1/subjects/u", &token).await.1["subject"], "u");
+    assert_eq!(get(app, "/teams/a/v1/subjects/u", "wrong").await.0, 401);
+    assert_eq!(get(app, "/teams/a/v1/nothing", &token).await.1["error"]["code"], "unknown_route");
+    assert_eq!(get(app, "/teams/a/v1/openapi.json", &token).await.1["servers"][0]["url"], "/a/billing");
     assert_eq!(get(app, "/blank/v1/subjects/u", "").await.0, 401);
 }

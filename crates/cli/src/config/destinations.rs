@@ -29,16 +29,13 @@ fn read(name: &str, table: &Table<'_>) -> Result<Destination> {
                 table.error("secret", "`sign_as_provider` signs with the source's secret; remove one of the two")
             );
         }
-        if !table.texts("notices")?.is_empty() {
-            return Err(
-                table.error("notices", "a notice has no provider to sign as; use a destination with a `secret`")
-            );
-        }
         Destination::signed_as_provider(name, url.as_str())
     } else {
         Destination::new(name, url.as_str(), &table.required("secret")?.text()?)
     }
     .map_err(|error| table.error("secret", error))?;
+    // After each setting, so that a fault is shown at that setting's line.
+    let checked = |key, to: Destination| to.check().map(|()| to).map_err(|error| table.error(key, error));
     if table.get("events").is_some() {
         destination = destination.events(table.texts("events")?);
     }
@@ -46,13 +43,13 @@ fn read(name: &str, table: &Table<'_>) -> Result<Destination> {
         destination = destination.retry(retry);
     }
     if let Some(timeout) = table.optional("timeout", |node| node.parse(units::duration))? {
-        destination = destination.timeout(timeout);
+        destination = checked("timeout", destination.timeout(timeout))?;
     }
     let whole = |text: &str| text.parse().map_err(|_| "expected a whole number, such as 32".into());
     if let Some(concurrency) = table.optional("concurrency", |node| node.parse(whole))? {
-        destination = destination.concurrency(concurrency);
+        destination = checked("concurrency", destination.concurrency(concurrency))?;
     }
-    Ok(destination.notices(table.texts("notices")?))
+    checked("notices", destination.notices(table.texts("notices")?))
 }
 
 /// Why a glob over `source:type` matches no event of these sources, if its start shows that.

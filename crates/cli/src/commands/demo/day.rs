@@ -14,7 +14,7 @@ const ORDINARY_CUSTOMERS: usize = 60;
 
 /// What is odd about a purchase.
 #[derive(Clone, Copy, PartialEq)]
-enum Twist {
+pub enum Twist {
     None,
     FiveSeats,
     Underpaid,
@@ -23,30 +23,30 @@ enum Twist {
 }
 
 /// A subject, what happens to them, and the stories of it: a provider, a story and a twist each.
-pub struct Character(pub &'static str, pub &'static str, &'static [(&'static str, &'static str, Twist)]);
+type Character = (&'static str, &'static str, &'static [(&'static str, &'static str, Twist)]);
 
 pub const CAST: [Character; 10] = [
-    Character("acme", "subscribes on Stripe, five seats", &[("stripe", "subscription", Twist::FiveSeats)]),
-    Character(
+    ("acme", "subscribes on Stripe, five seats", &[("stripe", "subscription", Twist::FiveSeats)]),
+    (
         "birch",
         "cancels on Stripe, still pays on iOS",
         &[("stripe", "cancellation", Twist::None), ("revenuecat", "subscription", Twist::None)],
     ),
-    Character("cedar", "buys lifetime on Lemon Squeezy", &[("lemonsqueezy", "order", Twist::None)]),
-    Character("delta", "buys on Paddle, is refunded", &[("paddle", "refund", Twist::None)]),
-    Character("ember", "misses a payment on Polar", &[("polar", "past_due", Twist::None)]),
-    Character("fjord", "pays $1.99 for the $199 product", &[("stripe", "order", Twist::Underpaid)]),
-    Character("gale", "buys, then disputes the charge", &[("stripe", "dispute", Twist::None)]),
-    Character("heron", "subscribes with a test card", &[("stripe", "subscription", Twist::TestCard)]),
-    Character("ivy", "forges a purchase's webhooks", &[("stripe", "order", Twist::Forged)]),
-    Character("juniper", "sells through Stripe Connect", &[("stripe", "seller", Twist::None)]),
+    ("cedar", "buys lifetime on Lemon Squeezy", &[("lemonsqueezy", "order", Twist::None)]),
+    ("delta", "buys on Paddle, is refunded", &[("paddle", "refund", Twist::None)]),
+    ("ember", "misses a payment on Polar", &[("polar", "past_due", Twist::None)]),
+    ("fjord", "pays $1.99 for the $199 product", &[("stripe", "order", Twist::Underpaid)]),
+    ("gale", "buys, then disputes the charge", &[("stripe", "dispute", Twist::None)]),
+    ("heron", "subscribes with a test card", &[("stripe", "subscription", Twist::TestCard)]),
+    ("ivy", "forges a purchase's webhooks", &[("stripe", "order", Twist::Forged)]),
+    ("juniper", "sells through Stripe Connect", &[("stripe", "seller", Twist::None)]),
 ];
 
 /// Every webhook of the day: some up to three times, and all out of order.
 pub fn webhooks(engine: &Engine, listen: &str) -> Result<Vec<Webhook>> {
     let mut dice = fastrand::Rng::with_seed(1);
     let mut purchases = vec![(None, ("stripe", "subscription", Twist::None))];
-    for Character(subject, _, stories) in &CAST {
+    for (subject, _, stories) in &CAST {
         purchases.extend(stories.iter().map(|story| (Some(subject.to_string()), *story)));
     }
     for number in 1..=ORDINARY_CUSTOMERS {

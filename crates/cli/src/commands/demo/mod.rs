@@ -13,7 +13,7 @@ use oncehook::ledger::{Ledger, ListFilter, PROVIDERS};
 use oncehook::{Engine, EventFilter, JobFilter, Mode, Status};
 use tracing::level_filters::LevelFilter;
 
-use self::day::{CAST, Character};
+use self::day::CAST;
 use crate::config::{Config, DEFAULT_FILE, DEFAULT_LISTEN, Settings};
 use crate::output::{self, safe, say};
 use crate::server::{self, Server};
@@ -97,7 +97,7 @@ async fn play(engine: &Engine, address: SocketAddr) -> Result<()> {
 async fn report(engine: &Engine) -> Result<()> {
     let (live, test) = (engine.ledger(None), engine.ledger(Some(Mode::Test)));
     let mut rows = Vec::new();
-    for Character(subject, story, ..) in &CAST {
+    for (subject, story, _) in CAST {
         let held = live.entitlements(subject).await?.into_iter().map(|(name, held)| match held.quantity {
             1 => name,
             seats => format!("{name} x{seats}"),
