@@ -32,7 +32,7 @@ pub use self::destination::Destination;
 pub use self::engine::{Begun, Engine, EngineBuilder, Worker};
 pub use self::error::Error;
 pub use self::events::{Attempt, EventFilter, EventRecord, Status};
-pub use self::jobs::{Job, JobFilter, JobRecord, Outcome, Work};
+pub use self::jobs::{Job, JobFilter, JobRecord, Outcome, ReplayFilter, Replayed, Work};
 #[cfg(feature = "http-client")]
 #[doc(hidden)]
 pub use self::net::http_client;

@@ -7,6 +7,7 @@ mod job;
 mod log;
 pub(crate) mod queue;
 mod replay;
+mod replay_failed;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use self::job::{Job, Outcome, Work};
 pub use self::log::{JobFilter, JobRecord};
 pub(crate) use self::log::{Owed, STATUS};
 pub(crate) use self::queue::{Queue, Retry, Route};
+pub use self::replay_failed::{ReplayFilter, Replayed};
 use crate::clock::millis;
 use crate::error::Result;
 use crate::store::{Batcher, Store};

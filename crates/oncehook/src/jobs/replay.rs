@@ -6,6 +6,10 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::store::{Sql, values};
 
+/// A dead notice goes back in line, so that it never runs beside another of its stream.
+pub(super) const FRESH_START: &str =
+    "lease = null, failures = 0, error = null, state = case when stream is null or state = 0 then 0 else 1 end";
+
 impl Engine {
     /// Runs an event's deliveries again, and its handler if that has not succeeded. Returns how many jobs it made due.
     pub async fn replay(&self, source: &str, id: &str) -> Result<usize> {
@@ -61,11 +65,9 @@ impl Engine {
 }
 
 /// Gives the jobs whose `column` is `value` a fresh start, unless they are running. Returns their queues.
-/// A dead notice goes back in line, so that it never runs beside another of its stream.
 async fn revive(sql: &Sql, column: &str, value: i64) -> Result<Vec<String>> {
     let text = format!(
-        "update oncehook_jobs set due_at = ?1, lease = null, failures = 0, error = null,
-            state = case when stream is null or state = 0 then 0 else 1 end
+        "update oncehook_jobs set due_at = ?1, {FRESH_START}
         where {column} = ?2 and (lease is null or due_at <= ?1) returning queue"
     );
     sql.query(&text, &values![sql.now_ms, value]).await
