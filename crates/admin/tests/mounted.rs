@@ -27,6 +27,6 @@ async fn works_under_a_prefix_with_the_stored_token() {
     assert_eq!(get(app, "/teams/a/v1/subjects/u", &token).await.1["subject"], "u");
     assert_eq!(get(app, "/teams/a/v1/subjects/u", "wrong").await.0, 401);
     assert_eq!(get(app, "/teams/a/v1/nothing", &token).await.1["error"]["code"], "unknown_route");
-    assert_eq!(get(app, "/teams/a/v1/openapi.json", &token).await.1["servers"][0]["url"], "/a/billing");
+    assert_eq!(get(app, "/teams/a/v1/openapi.json", &token).await.1["servers"][0]["url"], "/teams/a");
     assert_eq!(get(app, "/blank/v1/subjects/u", "").await.0, 401);
 }

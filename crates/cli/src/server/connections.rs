@@ -12,6 +12,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::GracefulShutdown;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
@@ -24,6 +25,7 @@ const FIRST_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// A backstop: reading a body, committing and waiting each have a shorter limit of their own.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Raises the limit on open files, and returns how many connections leave enough of them for the store and deliveries.
@@ -65,6 +67,13 @@ pub async fn serve(listener: TcpListener, routes: Routes, limit: usize, stop: im
     if tokio::time::timeout(DRAIN_TIMEOUT, connections.graceful.shutdown()).await.is_err() {
         tracing::warn!("closing connections whose requests did not finish in time");
     }
+}
+
+/// Discards what the client still sends. Closing on unread bytes would reset the connection, and a sender that was
+/// refused before its body was read would see that instead of the refusal.
+async fn linger(mut stream: TcpStream) -> std::io::Result<u64> {
+    stream.shutdown().await?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }
 
 /// What a connection is doing.
@@ -139,7 +148,7 @@ impl Connections {
         }
     }
 
-    fn add(&mut self, stream: TcpStream) {
+    fn add(&mut self, mut stream: TcpStream) {
         // It fails only on a connection that is already gone, which the first read finds out.
         _ = stream.set_nodelay(true);
         let activity =
@@ -155,11 +164,12 @@ impl Connections {
                 Ok::<_, Infallible>(response)
             }
         });
-        let connection = self.graceful.watch(self.http.serve_connection(TokioIo::new(stream), service));
+        let (http, watcher) = (self.http.clone(), self.graceful.watcher());
         let task = self.tasks.spawn(async move {
-            if let Err(error) = connection.await {
+            if let Err(error) = watcher.watch(http.serve_connection(TokioIo::new(&mut stream), service)).await {
                 tracing::debug!(%error, "a connection ended badly");
             }
+            _ = tokio::time::timeout(LINGER_TIMEOUT, linger(stream)).await;
         });
         self.open.insert(task.id(), (task, activity));
     }

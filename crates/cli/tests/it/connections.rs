@@ -41,3 +41,10 @@ fn a_head_that_is_late_or_huge_ends_the_connection() {
     assert_eq!(&status, b"HTTP/1.1 431");
     assert_eq!(late.read(&mut status).unwrap(), 0);
 }
+
+#[test]
+fn a_sender_that_is_refused_while_it_writes_still_gets_the_refusal() {
+    let project = Project::with(CONFIG);
+    let server = project.serve("");
+    assert_eq!(server.request("POST /webhooks/stripe", "", &" ".repeat(11 << 20)).status, 413);
+}
