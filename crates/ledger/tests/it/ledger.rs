@@ -31,6 +31,51 @@ pub fn billing() -> Billing {
     serde_json::from_value(json!({"products": products})).unwrap()
 }
 
+/// A webhook, or what the app or a fetch adds.
+#[derive(Clone)]
+pub enum Step {
+    Event(Event),
+    Facts(Vec<Fact>),
+}
+
+impl From<Result<Fact, InvalidInput>> for Step {
+    fn from(fact: Result<Fact, InvalidInput>) -> Self {
+        Self::Facts(vec![fact.unwrap()])
+    }
+}
+
+/// Plays the steps in every order, singly with a repeat and as one batch. Returns the one ledger that they all give.
+#[track_caller]
+pub fn in_every_order(steps: &[Step]) -> Ledger {
+    let (empty, mut orders) = (Ledger::new(), vec![Vec::new()]);
+    for step in steps {
+        let with_step = |order: &Vec<Step>, at| [&order[..at], std::slice::from_ref(step), &order[at..]].concat();
+        orders = orders.iter().flat_map(|order| (0..=order.len()).map(move |at| with_step(order, at))).collect();
+    }
+    let mut first = empty.clone();
+    first.batch(steps);
+    for order in orders {
+        let mut singly = empty.clone();
+        for step in order.iter().chain(&order[..1]) {
+            singly.send(step);
+        }
+        assert_eq!(singly.listing(), first.listing());
+        assert_eq!(empty.clone().batch(&order).listing(), first.listing());
+    }
+    first
+}
+
+/// The fields of `found` that `wanted` names, to compare with it; all of it if `wanted` is null.
+pub fn part(found: &Value, wanted: &Value) -> Value {
+    let Some(fields) = wanted.as_object() else { return found.clone() };
+    fields.keys().map(|name| (name.clone(), found[name].clone())).collect()
+}
+
+#[track_caller]
+pub fn assert_has(found: Value, wanted: Value) {
+    assert_eq!(part(&found, &wanted), wanted, "in {found}");
+}
+
 #[derive(Clone)]
 pub struct Ledger {
     pub rules: Rules,
@@ -91,16 +136,72 @@ impl Ledger {
         count
     }
 
-    pub fn facts(&self, event: &Event) -> Vec<Fact> {
+    pub fn facts(&self, step: &Step) -> Vec<Fact> {
+        let event = match step {
+            Step::Event(event) => event,
+            Step::Facts(facts) => return facts.clone(),
+        };
         let reading = read(event, &self.subject_keys);
         assert_eq!(reading.warning, None, "{}", String::from_utf8_lossy(&event.raw));
         assert!(reading.facts.iter().all(|fact| reading.mentions.contains(fact.key())));
         reading.facts
     }
 
-    pub fn send(&mut self, event: &Event) -> &mut Self {
-        self.apply(self.facts(event), Vec::new());
+    pub fn send(&mut self, step: &Step) -> &mut Self {
+        self.batch(std::slice::from_ref(step))
+    }
+
+    pub fn batch(&mut self, steps: &[Step]) -> &mut Self {
+        self.apply(steps.iter().flat_map(|step| self.facts(step)).collect(), Vec::new());
         self
+    }
+
+    pub fn refold(&mut self) -> usize {
+        self.apply(Vec::new(), self.rows.keys().cloned().collect())
+    }
+
+    pub fn change_catalog(&mut self, change: impl FnOnce(&mut BTreeMap<String, Product>)) {
+        let mut billing = billing();
+        change(&mut billing.products);
+        self.rules = Rules::new(&billing, Some(&self.rules)).unwrap();
+        self.refold();
+    }
+
+    /// Moves the clock, and folds only the rows that asked to be woken.
+    pub fn wait_until(&mut self, second: i64) -> &mut Self {
+        self.now = time(second);
+        let due = self.rows.values().filter(|row| row.wake_at.is_some_and(|at| at <= self.now.as_millisecond()));
+        self.apply(Vec::new(), due.map(|row| row.key.clone()).collect());
+        self
+    }
+
+    /// Takes the types of the notices sent so far.
+    pub fn told(&mut self) -> Vec<&'static str> {
+        self.notices.drain(..).map(|notice| notice.kind).collect()
+    }
+
+    /// An object as the API shows it; null if it is not listed.
+    pub fn view(&self, provider: &'static str, kind: Kind, id: &str) -> Value {
+        match (self.row(provider, kind, id).and_then(|row| row.view.as_deref()), kind) {
+            (None, _) => Value::Null,
+            (Some(view), Kind::Subscription) => json!(Subscription::from_view(view, self.now).unwrap()),
+            (Some(view), Kind::Order) => json!(Order::from_view(view, self.now).unwrap()),
+            (Some(view), Kind::Account) => json!(Account::from_view(view, self.now).unwrap()),
+            (Some(view), Kind::Payout) => json!(Payout::from_view(view, self.now).unwrap()),
+            (Some(view), _) => json!(Transfer::from_view(view, self.now).unwrap()),
+        }
+    }
+
+    pub fn explain(&self, provider: &'static str, kind: Kind, id: &str) -> Explanation {
+        let row = self.row(provider, kind, id).unwrap();
+        explain(&row.key, &row.state, &self.rules, self.now).unwrap()
+    }
+
+    /// Everything that must not depend on the order of arrival.
+    pub fn listing(&self) -> Vec<String> {
+        let listed = self.rows.values().filter(|row| row.view.as_ref().is_some_and(|view| view != "[]"));
+        let rows = listed.map(|r| format!("{:?}", (&r.key, &r.view, &r.status, r.created_at, r.unowned, r.refetch_at)));
+        rows.chain(self.links.iter().map(|link| format!("{link:?}"))).collect()
     }
 
     fn key(provider: &'static str, kind: Kind, id: &str) -> Key {

@@ -1,4 +1,13 @@
 //! The ledger as a store uses it: payloads through `read` and `apply`, over objects kept in memory.
 
+mod bad_input;
+mod connect;
+mod fetches;
+mod histories;
 mod ledger;
+mod notices;
+mod orders;
+mod payloads;
+mod properties;
 mod stories;
+mod subscriptions;

@@ -7,7 +7,7 @@ use oncehook_ledger::Kind;
 use oncehook_ledger::stories::{Message, Options, Story};
 use serde_json::json;
 
-use crate::ledger::{Ledger, NOW, time};
+use crate::ledger::{Ledger, NOW, Step, time};
 
 fn options(product: &str) -> Options {
     let (subject, name) = (Some("ws_1".into()), Some(product.to_owned()));
@@ -25,7 +25,7 @@ fn play(ledger: &mut Ledger, provider: &str, name: &str, options: &Options) {
             assert_eq!(stated.event.kind, event.kind);
             event = stated.event;
         }
-        ledger.send(&event);
+        ledger.send(&Step::Event(event));
     }
 }
 
