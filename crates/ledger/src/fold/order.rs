@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::subject::{Share, add_share};
-use super::verdict::Verdict;
+use super::verdict::{Accepted, Verdict};
 use super::{Checkout, Fold, Outcome, Owners};
 use crate::catalog::Rules;
 use crate::key::Key;
@@ -155,8 +155,7 @@ stored! {
         /// When it was first listed, which stands in until the provider says when it was made.
         listed: Option<i64>,
         released: bool,
-        /// The quote that matched the catalog. It stays good whatever prices become, but vouches for no other quote.
-        accepted: Option<Quote>,
+        accepted: Vec<Accepted>,
         told: Told,
     }
 }
@@ -192,7 +191,7 @@ impl OrderState {
         keep_max(&mut self.email, session.email);
         keep_min(&mut self.listed, session.listed);
         self.session_expected = session.expected.or(self.session_expected.take());
-        self.accepted = session.accepted.or(self.accepted.take());
+        self.accepted.extend(session.accepted);
         self.released |= session.released;
         let paid = self.told.paid || session.told.paid;
         if session.told.stream.is_some() && (self.told.status.is_none() || (session.told.paid && !self.told.paid)) {
@@ -265,7 +264,9 @@ impl OrderState {
         self.told.paid |= !fold.news && self.stage() >= Stage::Paid;
         let as_of = [&self.sales, &self.intents].into_iter().filter_map(|of| Some(of.newest()?.snapshot.at())).max();
         let Some(mut verdict) = self.verdict(key, rules) else { return Outcome { as_of, ..Outcome::default() } };
-        self.accepted = verdict.accepted.take().or(self.accepted.take());
+        if let Some(accepted) = verdict.accepted.take() {
+            self.accepted = accepted;
+        }
         let created = self.created().unwrap_or_else(|| *self.listed.get_or_insert(fold.now));
         let order = self.view(key, &verdict, &owners);
         let wake_at = self.announce(fold, &order);

@@ -14,8 +14,31 @@ pub(crate) struct Verdict<'r> {
     /// By catalog name, with the quantity bought.
     pub products: Vec<(&'r str, &'r Product, i64)>,
     pub refunded: i64,
-    /// The quote, if the catalog accepts it.
-    pub accepted: Option<Quote>,
+    /// What was bought at what price, if nothing is wrong with the money.
+    pub accepted: Option<Vec<Accepted>>,
+}
+
+stored! {
+    /// A list price that was right when it was seen. It stays good whatever prices become, but it is no verdict:
+    /// a later fact that shows another price or product is checked afresh.
+    struct Accepted {
+        product: String,
+        currency: String,
+        line: Line,
+    }
+}
+
+impl Accepted {
+    fn covers(&self, product: &str, currency: &str, line: &Line) -> bool {
+        let same_thing = self.product == product || (&self.line.sku, &self.line.ids) == (&line.sku, &line.ids);
+        same_thing && (&*self.currency, self.line.price, self.line.units()) == (currency, line.price, line.units())
+    }
+}
+
+impl Line {
+    fn units(&self) -> i64 {
+        self.quantity.unwrap_or(1)
+    }
 }
 
 impl OrderState {
@@ -37,11 +60,11 @@ impl OrderState {
         if expected.is_none() && self.sales.value().is_none() && !self.is_tagged() {
             return None;
         }
-        let accepted = quote.is_some() && quote == self.accepted;
         let listing = |line: &Line| {
             line.sku.as_ref().and_then(|sku| rules.named(sku)).or_else(|| rules.find(key.provider, &line.ids))
         };
-        let one_time = |listing: Listing| listing.map(|(_, product)| accepted || product.is_one_time());
+        let was_sold = |name: &str| self.accepted.iter().any(|accepted| accepted.product == name);
+        let one_time = |listing: Listing| listing.map(|(name, product)| product.is_one_time() || was_sold(name));
         let mut lines: Vec<_> = quote.iter().flat_map(|quote| &quote.lines).map(|line| (line, listing(line))).collect();
         let named = expected.and_then(|expected| expected.product.as_ref()).map(|name| rules.named(name));
 
@@ -55,25 +78,30 @@ impl OrderState {
         }
 
         let currency = quote.as_ref().map(|quote| &quote.currency);
-        let reason = match (currency, expected) {
-            (None, _) => None,
-            (Some(currency), Some(expected)) => self.against_expectation(expected, named, currency, &lines),
-            (Some(currency), None) => self.against_catalog(accepted, currency, &lines),
-        };
-        let units = |line: &Line| line.quantity.unwrap_or(1).max(1);
-        let products = match named {
+        let reason = currency.and_then(|currency| match expected {
+            Some(expected) => self.against_expectation(expected, named, currency, &lines),
+            None => self.against_catalog(currency, &lines),
+        });
+        let unlisted = Line::default();
+        let bought: Vec<_> = match named {
             Some(Some((name, product))) => {
-                let its = lines.iter().filter(|(_, listing)| listing.is_none_or(|(listed, _)| listed == name));
-                vec![(name, product, its.map(|(line, _)| units(line)).max().unwrap_or(1))]
+                let its = lines.iter().find(|(_, listing)| listing.is_none_or(|(listed, _)| listed == name));
+                vec![(its.map_or(&unlisted, |(line, _)| line), (name, product))]
             }
             Some(None) => Vec::new(),
-            None => {
-                lines.iter().filter_map(|(line, of)| of.map(|(name, product)| (name, product, units(line)))).collect()
-            }
+            None => lines.iter().filter_map(|(line, listing)| Some((*line, (*listing)?))).collect(),
         };
+        let accept = |currency: &String, line: &Line, name: &str| Accepted {
+            product: name.into(),
+            currency: currency.clone(),
+            line: line.clone(),
+        };
+        let good = currency.filter(|_| reason.is_none());
+        let accepted =
+            good.map(|currency| bought.iter().map(|(line, (name, _))| accept(currency, line, name)).collect());
+        let products = bought.iter().map(|(line, (name, product))| (*name, *product, line.units().max(1))).collect();
         let refunded = self.refunded();
         let status = self.status(refunded, reason.is_some() && !self.released);
-        let accepted = quote.filter(|_| reason.is_none());
         Some(Verdict { status, reason, products, refunded, accepted })
     }
 
@@ -96,17 +124,17 @@ impl OrderState {
         }
     }
 
-    fn against_catalog(&self, accepted: bool, currency: &str, lines: &[(&Line, Listing)]) -> Option<HoldReason> {
+    fn against_catalog(&self, currency: &str, lines: &[(&Line, Listing)]) -> Option<HoldReason> {
         if self.account().is_some() {
             return Some(HoldReason::AccountMismatch);
         }
         let fault = |(line, listing): &(&Line, Listing)| {
-            let Some((_, product)) = listing else { return Some(HoldReason::UnknownProduct) };
-            if accepted {
+            let Some((name, product)) = listing else { return Some(HoldReason::UnknownProduct) };
+            if self.accepted.iter().any(|accepted| accepted.covers(name, currency, line)) {
                 return None;
             }
             let Some(prices) = product.prices.get(currency) else { return Some(HoldReason::CurrencyMismatch) };
-            let quantity = line.quantity.unwrap_or(1);
+            let quantity = line.units();
             let right = quantity > 0 && prices.iter().any(|price| price.checked_mul(quantity) == Some(line.price));
             (!right).then_some(HoldReason::AmountMismatch)
         };

@@ -93,7 +93,7 @@ fn an_expectation_replaces_the_catalogs_prices() {
     ends(&[seller(), intent(json!({})).on_account("acct")], is("paid"));
     ends(&[seller(), intent(json!({})).on_account("other")], held("account_mismatch"));
     ends(&[seller(), intent(json!({}))], held("account_mismatch"));
-    ends(&[expect("pi", json!({"product": "pro"})), intent(json!({}))], Value::Null);
+    ends(&[expect("pi", json!({"product": "pro"})), tagged(19900)], Value::Null);
 }
 
 #[test]
@@ -180,7 +180,15 @@ fn a_price_change_releases_held_orders_and_unpays_none() {
 }
 
 #[test]
-fn an_expectation_that_is_withdrawn_vouches_for_nothing() {
+fn a_session_that_comes_after_a_price_change_leaves_its_payment_paid() {
+    let mut ledger = in_every_order(&[tagged(19900)]);
+    ledger.change_catalog(|products| drop(products.get_mut("lifetime").unwrap().prices.remove("usd")));
+    ledger.send(&paid(json!({"payment_link": "plink_lifetime", "metadata": {"quantity": "1"}})));
+    assert_eq!(ledger.holds("u"), json!({"lifetime": 1}));
+}
+
+#[test]
+fn an_expectation_that_is_replaced_vouches_for_nothing() {
     let mut ledger = in_every_order(&[expect("pi", json!({"amount": 5})), paid(json!({"amount_subtotal": 5}))]);
     assert_eq!(ledger.send(&expect("pi", json!({"amount": 6}))).holds("u"), json!({}));
 }
