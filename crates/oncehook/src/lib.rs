@@ -18,6 +18,7 @@ mod net;
 mod page;
 mod random;
 mod request;
+pub mod status;
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -5,6 +5,7 @@
 mod accounts;
 mod events;
 mod purchases;
+mod status;
 mod subjects;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use crate::error::ApiError;
 
 pub fn routes() -> OpenApiRouter<Arc<Admin>> {
     OpenApiRouter::new()
+        .routes(routes!(status::get_status))
         .routes(routes!(events::list_events))
         .routes(routes!(events::get_event))
         .routes(routes!(events::get_payload))

@@ -11,8 +11,11 @@ use crate::error::Result;
 use crate::store::values;
 
 pub(super) const FLUSH_EVERY: Duration = Duration::from_secs(5);
-/// How long each minute's counts are kept. The totals, under minute 0, are kept for good.
-const KEPT_MINUTES: i64 = 7 * 24 * 60;
+pub(crate) const MINUTE_MS: i64 = 60_000;
+pub(crate) const HOUR_MS: i64 = 60 * MINUTE_MS;
+/// Each count goes under its minute, under its hour as a negative `minute`, and under minute 0, which is kept for good.
+const KEPT_MINUTES: i64 = 2 * 60;
+const KEPT_HOURS: i64 = 8 * 24;
 
 /// Its text is the `what` column.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,14 +73,24 @@ impl Engine {
         self.0.counts.add(source, counted.iter().map(|&counted| (counted, one)));
     }
 
+    /// Lets a reader of the store see this process's counts, unless writing is slow or fails: then they are kept.
+    pub(crate) async fn flush_counts_briefly(&self) {
+        if self.0.counts.0.lock().is_empty() {
+            return;
+        }
+        let (engine, (done, ended)) = (self.clone(), tokio::sync::oneshot::channel());
+        self.0.store.spawn(async move { drop(done.send(engine.flush_counts().await)) });
+        _ = tokio::time::timeout(Duration::from_secs(1), ended).await;
+    }
+
     pub(crate) async fn flush_counts(&self) -> Result<()> {
         let taken = std::mem::take(&mut *self.0.counts.0.lock());
         // Sorted, so that two instances lock rows in one order.
         let mut sorted = BTreeMap::new();
         for (source, tallies) in &taken {
             for (counted, tally) in tallies {
-                sorted
-                    .extend([0, tally.last_at / 60_000].map(|at| ((at, source.clone(), counted.to_string()), *tally)));
+                let minutes = [0, tally.last_at / MINUTE_MS, -tally.last_at / HOUR_MS];
+                sorted.extend(minutes.map(|at| ((at, source.clone(), counted.to_string()), *tally)));
             }
         }
         if sorted.is_empty() {
@@ -90,8 +103,8 @@ impl Engine {
                 set count = c.count + excluded.count,
                     last_at = case when c.last_at > excluded.last_at then c.last_at else excluded.last_at end";
             sql.execute_each(text, &rows.collect::<Vec<_>>()).await?;
-            let oldest = sql.now_ms / 60_000 - KEPT_MINUTES;
-            sql.execute("delete from oncehook_counts where minute > 0 and minute < ?1", &values![oldest]).await
+            let oldest = values![KEPT_HOURS - sql.now_ms / HOUR_MS, sql.now_ms / MINUTE_MS - KEPT_MINUTES];
+            sql.execute("delete from oncehook_counts where minute > ?1 and minute < ?2 and minute <> 0", &oldest).await
         });
         written.await.inspect_err(|_| {
             taken.into_iter().for_each(|(source, tallies)| self.0.counts.add(&source, tallies.into_iter()));

@@ -17,8 +17,8 @@ use tokio::sync::OnceCell;
 
 pub use self::builder::EngineBuilder;
 use self::commit::{Committed, Incoming};
-pub(crate) use self::counts::Counted;
 use self::counts::Counts;
+pub(crate) use self::counts::{Counted, HOUR_MS, MINUTE_MS};
 pub use self::receive::Begun;
 pub(crate) use self::setup::Inlet;
 pub(crate) use self::worker::Crew;

@@ -41,6 +41,12 @@ impl Engine {
         Self::builder(store).mode(setup.mode).build_with(Some(setup.sources))
     }
 
+    /// This engine's sources, and those of the others that share its store.
+    pub(crate) async fn all_inlets(&self) -> Result<BTreeMap<String, Inlet>> {
+        self.register().await?;
+        Ok(parse(self.0.store.meta(SETUP).await?.as_deref())?.sources)
+    }
+
     /// Records this engine's set-up, once.
     pub(crate) async fn register(&self) -> Result<()> {
         if self.0.registered.initialized() {
