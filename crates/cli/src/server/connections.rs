@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -11,9 +11,9 @@ use http::Method;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use hyper_util::server::graceful::GracefulShutdown;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use super::routes::Routes;
@@ -64,7 +64,8 @@ pub async fn serve(listener: TcpListener, routes: Routes, limit: usize, stop: im
         }
     }
     drop(listener);
-    if tokio::time::timeout(DRAIN_TIMEOUT, connections.graceful.shutdown()).await.is_err() {
+    connections.stopping.send_replace(());
+    if tokio::time::timeout(DRAIN_TIMEOUT, connections.stopping.closed()).await.is_err() {
         tracing::warn!("closing connections whose requests did not finish in time");
     }
 }
@@ -125,7 +126,8 @@ impl Activity {
 struct Connections {
     routes: Arc<Routes>,
     http: http1::Builder,
-    graceful: GracefulShutdown,
+    /// Each connection holds a receiver for as long as it may still answer.
+    stopping: watch::Sender<()>,
     tasks: JoinSet<()>,
     open: HashMap<task::Id, (AbortHandle, Arc<Activity>)>,
     /// Kept for the next sweep to log, so that a flood makes one line a second.
@@ -140,7 +142,7 @@ impl Connections {
         Self {
             routes: Arc::new(routes),
             http,
-            graceful: GracefulShutdown::new(),
+            stopping: watch::Sender::new(()),
             tasks: JoinSet::new(),
             open: HashMap::new(),
             crowded_out: 0,
@@ -164,9 +166,19 @@ impl Connections {
                 Ok::<_, Infallible>(response)
             }
         });
-        let (http, watcher) = (self.http.clone(), self.graceful.watcher());
+        let (http, mut stopping) = (self.http.clone(), self.stopping.subscribe());
         let task = self.tasks.spawn(async move {
-            if let Err(error) = watcher.watch(http.serve_connection(TokioIo::new(&mut stream), service)).await {
+            let mut connection = http.serve_connection(TokioIo::new(&mut stream), service);
+            let ended = tokio::select! {
+                biased;
+                ended = &mut connection => ended,
+                _ = stopping.changed() => {
+                    Pin::new(&mut connection).graceful_shutdown();
+                    (&mut connection).await
+                }
+            };
+            drop((connection, stopping));
+            if let Err(error) = ended {
                 tracing::debug!(%error, "a connection ended badly");
             }
             _ = tokio::time::timeout(LINGER_TIMEOUT, linger(stream)).await;
