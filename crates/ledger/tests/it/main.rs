@@ -5,6 +5,7 @@ mod connect;
 mod fetches;
 mod histories;
 mod ledger;
+mod manual;
 mod notices;
 mod orders;
 mod payloads;
