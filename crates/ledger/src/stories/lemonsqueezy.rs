@@ -9,7 +9,8 @@ pub(super) fn tell(teller: &mut Teller, story: &str) {
     let variant = options.price.as_ref().map_or(json!(1), |id| id.parse::<u64>().map_or(json!(id), Value::from));
     let product = json!({"order_id": order_id, "product_id": teller.number("product"), "variant_id": variant,
         "product_name": teller.product_name(), "variant_name": "Default"});
-    let order = json!({"status": "paid", "identifier": teller.uuid("order"), "currency": options.currency.to_uppercase(),
+    let order = json!({"status": "paid", "identifier": teller.uuid("order"),
+        "currency": options.currency.to_uppercase(),
         "subtotal": total, "discount_total": 0, "setup_fee": 0, "tax": 0, "tax_inclusive": false, "total": total,
         "refunded": false, "refunded_amount": 0, "refunded_at": null,
         "first_order_item": with(&product, json!({"price": options.amount, "quantity": options.quantity}))});
@@ -43,7 +44,8 @@ pub(super) fn tell(teller: &mut Teller, story: &str) {
 fn send(teller: &mut Teller, step: i64, name: &str, id: u64, attributes: &Value) {
     let (test_mode, webhook_id) = (!teller.is_live(), teller.uuid(&teller.event_label(name, &json!({"id": id}))));
     let shared = json!({"store_id": 1, "customer_id": teller.number("customer"), "user_name": "A Buyer",
-        "user_email": teller.email(), "created_at": teller.date(0), "updated_at": teller.date(step), "test_mode": test_mode});
+        "user_email": teller.email(), "created_at": teller.date(0), "updated_at": teller.date(step),
+        "test_mode": test_mode});
     let mut meta = json!({"event_name": name, "test_mode": test_mode, "webhook_id": webhook_id});
     if teller.options.subject.is_some() {
         meta["custom_data"] = teller.metadata();

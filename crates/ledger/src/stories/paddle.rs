@@ -8,7 +8,8 @@ pub(super) fn tell(teller: &mut Teller, story: &str) {
     let recurring = !matches!(story, "order" | "refund" | "dispute");
     let cycle = recurring.then(|| json!({"interval": "month", "frequency": 1}));
     let price_id = options.price.clone().unwrap_or(teller.id("pri"));
-    let price = json!({"id": price_id, "product_id": teller.id("pro"), "name": teller.product_name(), "status": "active",
+    let price = json!({"id": price_id, "product_id": teller.id("pro"), "name": teller.product_name(),
+        "status": "active",
         "billing_cycle": cycle, "tax_mode": "account_setting", "unit_price_overrides": [],
         "unit_price": {"amount": options.amount.to_string(), "currency_code": currency}});
     let shared = json!({"customer_id": teller.id("ctm"), "currency_code": currency, "collection_mode": "automatic",
@@ -19,8 +20,10 @@ pub(super) fn tell(teller: &mut Teller, story: &str) {
     let line = json!({"id": teller.id("txnitm"), "price_id": price_id, "quantity": options.quantity, "tax_rate": "0",
         "totals": totals});
     let id = teller.id(if recurring { "txn_s" } else { "txn" });
-    let fields = json!({"id": id, "status": "paid", "origin": "web", "subscription_id": null, "billed_at": teller.date(0),
-        "details": {"line_items": [line], "totals": with(&totals, json!({"grand_total": total, "currency_code": currency}))}});
+    let fields = json!({"id": id, "status": "paid", "origin": "web", "subscription_id": null,
+        "billed_at": teller.date(0),
+        "details": {"line_items": [line], "totals": with(&totals, json!({"grand_total": total,
+        "currency_code": currency}))}});
     let transaction = with(&shared, fields);
     send(teller, 0, "transaction.paid", &transaction);
     let fields = json!({"id": teller.id("sub"), "status": "active", "billing_cycle": cycle, "scheduled_change": null,

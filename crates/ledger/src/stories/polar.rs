@@ -11,8 +11,10 @@ pub(super) fn tell(teller: &mut Teller, story: &str) {
         "product_id": product, "product": {"id": product, "name": teller.product_name(), "is_recurring": recurring},
         "seats": (options.quantity != 1).then_some(options.quantity)});
     if !recurring {
-        let fields = json!({"id": teller.uuid("order"), "status": "pending", "paid": false, "billing_reason": "purchase",
-            "subscription_id": null, "subtotal_amount": total, "discount_amount": 0, "net_amount": total, "tax_amount": 0,
+        let fields = json!({"id": teller.uuid("order"), "status": "pending", "paid": false,
+            "billing_reason": "purchase",
+            "subscription_id": null, "subtotal_amount": total, "discount_amount": 0, "net_amount": total,
+            "tax_amount": 0,
             "total_amount": total, "refunded_amount": 0, "refunded_tax_amount": 0});
         let order = with(&shared, fields);
         send(teller, 0, "order.created", &order);
@@ -26,7 +28,8 @@ pub(super) fn tell(teller: &mut Teller, story: &str) {
 
     let fields = json!({"id": teller.uuid("subscription"), "status": "active", "amount": total,
         "recurring_interval": "month", "current_period_start": teller.date(0), "current_period_end": teller.renewal(),
-        "started_at": teller.date(0), "cancel_at_period_end": false, "canceled_at": null, "ends_at": null, "ended_at": null});
+        "started_at": teller.date(0), "cancel_at_period_end": false, "canceled_at": null, "ends_at": null,
+        "ended_at": null});
     let subscription = with(&shared, fields);
     send(teller, 0, "subscription.created", &with(&subscription, json!({"status": "incomplete", "started_at": null})));
     send(teller, 1, "subscription.active", &subscription);

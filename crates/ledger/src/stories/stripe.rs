@@ -51,7 +51,8 @@ fn session(teller: &Teller, prefix: &str, fields: Value) -> Value {
     let shared = json!({"status": "complete", "payment_status": "paid", "customer": teller.id("cus"),
         "amount_subtotal": teller.total(), "amount_total": teller.total(), "payment_intent": null, "subscription": null,
         "total_details": {"amount_discount": 0, "amount_shipping": 0, "amount_tax": 0}, "payment_link": null,
-        "client_reference_id": teller.options.subject, "customer_details": {"email": teller.email(), "name": "A Buyer"}});
+        "client_reference_id": teller.options.subject, "customer_details": {"email": teller.email(),
+        "name": "A Buyer"}});
     object(teller, "checkout.session", prefix, with(&shared, fields))
 }
 
@@ -66,14 +67,16 @@ fn subscription(teller: &mut Teller, story: &str) {
     let fields = json!({"status": "incomplete", "customer": teller.id("cus"), "metadata": teller.metadata(),
         "items": {"object": "list", "data": [item], "has_more": false, "total_count": 1},
         "cancel_at": null, "cancel_at_period_end": false, "canceled_at": null, "ended_at": null, "start_date": start,
-        "collection_method": "charge_automatically", "default_payment_method": null, "latest_invoice": teller.id("in")});
+        "collection_method": "charge_automatically", "default_payment_method": null,
+        "latest_invoice": teller.id("in")});
     let mut subscription = object(teller, "subscription", "sub", fields);
     show(teller, 0, "customer.subscription.created", &subscription);
     let activated = json!({"status": "active", "default_payment_method": teller.id("pm")});
     update(teller, 0, "customer.subscription.updated", &mut subscription, activated);
     let invoice = json!({"status": "paid", "billing_reason": "subscription_create", "customer": teller.id("cus"),
         "amount_due": teller.total(), "amount_paid": teller.total(), "total": teller.total(),
-        "parent": {"type": "subscription_details", "subscription_details": {"subscription": id, "metadata": teller.metadata()}}});
+        "parent": {"type": "subscription_details", "subscription_details": {"subscription": id,
+        "metadata": teller.metadata()}}});
     show(teller, 1, "invoice.paid", &object(teller, "invoice", "in", invoice));
     let session = session(teller, "cs_s", json!({"mode": "subscription", "subscription": id}));
     show(teller, 1, "checkout.session.completed", &session);
@@ -116,7 +119,8 @@ fn order(teller: &mut Teller, story: &str) {
 fn seller(teller: &mut Teller) {
     let (id, total) = (teller.id("acct"), teller.total());
     let mut account = json!({"id": id, "object": "account", "type": "express", "country": "US",
-        "created": seconds(teller, 0), "metadata": teller.metadata(), "requirements": {"currently_due": ["external_account"]},
+        "created": seconds(teller, 0), "metadata": teller.metadata(),
+        "requirements": {"currently_due": ["external_account"]},
         "charges_enabled": false, "payouts_enabled": false, "details_submitted": false});
     update(teller, 0, "account.updated", &mut account, json!({"details_submitted": true}));
     let enabled = json!({"charges_enabled": true, "payouts_enabled": true, "requirements": {"currently_due": []}});

@@ -108,7 +108,10 @@ fn stripe_subscription(history: &mut History, dice: &mut Dice, id: &str) {
         steps.push(stripe("customer.subscription.deleted", at, with(object, json!({"status": status})), Value::Null));
     }
     let [checkout, linked, tagged] = [(); 3].map(|()| dice.one_in(2).then(|| dice.pick(&SUBJECTS)));
-    let named = |subject| json!({"id": format!("cs_s{id}"), "mode": "subscription", "subscription": id, "client_reference_id": subject});
+    let named = |subject| {
+        json!({"id": format!("cs_s{id}"), "mode": "subscription", "subscription": id,
+        "client_reference_id": subject})
+    };
     steps.extend(checkout.map(|subject| paid(named(subject))));
     steps.extend(tagged.into_iter().flat_map(|subject| [customer(&cus, 0, "d"), customer(&cus, 1, subject)]));
     history.steps.extend(steps.into_iter().map(|step| step.in_mode(mode)));
@@ -129,7 +132,8 @@ fn stripe_order(history: &mut History, dice: &mut Dice, id: &str) {
     let (cs, pi, owner) = (format!("cs{id}"), format!("pi{id}"), dice.pick(&SUBJECTS));
     let (price, discount) = (dice.pick(&[19900, 19900, 500]), dice.pick(&[0, 100]));
     let (total, expected) = (price - discount, dice.one_in(3).then(|| dice.pick(&[19900, 500])));
-    let fields = json!({"id": cs, "payment_intent": pi, "client_reference_id": owner, "amount_subtotal": price, "amount_total": total});
+    let fields = json!({"id": cs, "payment_intent": pi, "client_reference_id": owner, "amount_subtotal": price,
+        "amount_total": total});
     let unpaid = with(fields.clone(), json!({"payment_status": "unpaid"}));
     let steps = &mut history.steps;
     let expect = |amount| crate::orders::expect(dice.pick(&[&cs, &pi]), json!({"subject": owner, "amount": amount}));
@@ -224,7 +228,10 @@ fn web_order(history: &mut History, dice: &mut Dice, id: &str) {
     let (provider, owner) = (dice.pick(&["lemonsqueezy", "paddle", "polar"]), dice.pick(&SUBJECTS));
     let life = &["pending", "paid", "refunded"][..1 + dice.below(3)];
     for (at, status) in (0..).zip(life) {
-        let fields = |status| json!({"id": id, "status": status, "metadata": {"subject": owner}, "custom_data": {"subject": owner}});
+        let fields = |status| {
+            json!({"id": id, "status": status, "metadata": {"subject": owner},
+            "custom_data": {"subject": owner}})
+        };
         let refund = json!({"id": "adj", "transaction_id": id, "action": "refund", "status": "approved"});
         history.steps.push(match (provider, *status) {
             ("paddle", "pending") => paddle("transaction.billed", at, fields("billed")),

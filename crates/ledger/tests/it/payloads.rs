@@ -47,7 +47,10 @@ pub fn stripe(kind: &str, at: i64, object: Value, previous: Value) -> Step {
 }
 
 pub fn items(plans: &[(&str, i64)]) -> Value {
-    let item = |&(plan, quantity): &(&str, i64)| json!({"price": {"id": plan}, "quantity": quantity, "current_period_end": unix(RENEWAL)});
+    let item = |&(plan, quantity): &(&str, i64)| {
+        json!({"price": {"id": plan}, "quantity": quantity,
+        "current_period_end": unix(RENEWAL)})
+    };
     json!({"object": "list", "has_more": false, "data": plans.iter().map(item).collect::<Vec<_>>()})
 }
 
@@ -135,7 +138,8 @@ pub fn paddle(kind: &str, at: i64, more: Value) -> Step {
 
 pub fn polar(kind: &str, at: i64, more: Value) -> Step {
     let product = if kind.starts_with("subscription") { "pro" } else { "lifetime" };
-    let usual = json!({"id": "x", "status": "active", "customer": {"id": "c", "external_id": "u"}, "product_id": product,
+    let usual = json!({"id": "x", "status": "active", "customer": {"id": "c", "external_id": "u"},
+        "product_id": product,
         "created_at": time(0), "billing_reason": "purchase", "currency": "usd", "subtotal_amount": 19900,
         "total_amount": 21000});
     Step::Event(event("polar", &json!({"type": kind, "timestamp": tenths(at), "data": with(usual, more)})))
