@@ -23,15 +23,24 @@ impl Document {
     }
 
     pub fn parse(&self) -> Result<DeValue<'_>> {
-        match DeTable::parse(&self.text) {
-            Ok(table) => Ok(DeValue::Table(table.into_inner())),
-            Err(error) => Err(self.error(error.span().map_or(0, |span| span.start), error.message())),
-        }
+        let error = match DeTable::parse(&self.text) {
+            Ok(table) => return Ok(DeValue::Table(table.into_inner())),
+            Err(error) => error,
+        };
+        let offset = error.span().map_or(0, |span| span.start);
+        // Text pasted from a web page or a document brings these, and they cannot be seen in an editor.
+        let lookalike = |c: char| matches!(c, '\u{a0}' | '\u{200b}' | '\u{3000}' | '\u{2018}'..='\u{201d}');
+        let pasted = self.text.lines().nth(self.line(offset) - 1).is_some_and(|line| line.contains(lookalike));
+        let advice = if pasted { "; the line has a curly quote or a special space, so type it afresh" } else { "" };
+        Err(self.error(offset, format_args!("{}{advice}", error.message())))
+    }
+
+    fn line(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
     }
 
     fn error(&self, offset: usize, message: impl Display) -> Error {
-        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        anyhow!("{}:{line}: {message}", self.path.display())
+        anyhow!("{}:{}: {message}", self.path.display(), self.line(offset))
     }
 }
 

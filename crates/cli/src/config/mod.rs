@@ -153,6 +153,10 @@ pub struct Config {
 impl Config {
     /// Reads and checks every setting.
     pub fn load(settings: &Settings) -> Result<Self> {
+        // A failed copy or mount leaves such a file, and starting on it would record a set-up with no routes.
+        if let Some(document) = settings.document.as_ref().filter(|document| document.text.trim().is_empty()) {
+            bail!("{} is empty; `oncehook init` writes a first configuration", document.path.display());
+        }
         let sources = match settings.file(sources::all)? {
             Some(sources) => sources,
             None => sources::all_in_env(&settings.env)?,

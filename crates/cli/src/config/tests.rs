@@ -55,6 +55,14 @@ fn an_error_names_its_line_and_key_and_never_a_secret() {
 }
 
 #[test]
+fn an_empty_or_pasted_file_is_refused_with_its_cause() {
+    assert!(refusal(&settings(Some("\n"), &[])).contains("is empty"));
+    for pasted in ["mode\u{a0}= 'test'", "mode = “test”"] {
+        assert!(refusal(&settings(Some(pasted), &[])).contains("a curly quote or a special space"), "{pasted}");
+    }
+}
+
+#[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let listen = |file, variables, flag| settings(file, variables).listen(flag).unwrap();
     assert_eq!(listen(None, &[], None), "127.0.0.1:8787");
