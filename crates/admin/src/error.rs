@@ -80,7 +80,7 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let header = match self.status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "5")),
+            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "5")),
             _ => None,
         };
         let header = header.map(|(name, value)| [(name, HeaderValue::from_static(value))]);

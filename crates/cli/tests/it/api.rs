@@ -58,7 +58,7 @@ fn every_refusal_is_json() {
         ("GET /v1/orders/stripe/cs_1?timeout=0.05", "", "404 not_found"),
         ("GET /v1/subjects/%ff", "", "400 invalid_request"),
         ("GET /v1/subjects/u?mode=sandbox", "", "400 invalid_request"),
-        ("GET /v1/subjects/u?wait_for=pro&timeout=61", "", "400 invalid_request"),
+        ("GET /v1/subjects/u?wait_for=pro&timeout=-1", "", "400 invalid_request"),
         ("GET /v1/subjects/u?wait_for=pro&timeout=NaN", "", "400 invalid_request"),
         ("GET /v1/orders?subjet=u", "", "400 invalid_request"),
         ("GET /v1/events?limit=1001", "", "400 invalid_request"),
