@@ -114,7 +114,30 @@ pub async fn apply<O: Objects>(
     facts: Vec<Fact>,
     refold: Vec<Key>,
 ) -> Result<Changes, ApplyError<O::Error>> {
-    let mut batch = Batch::with_capacity(2 * (facts.len() + refold.len()));
+    run(objects, rules, now, facts, refold, false).await
+}
+
+/// Like [`apply`], but gives the row of every object that it folds, changed or not, with all its links. A store
+/// compares them with its own, to find damage.
+pub async fn restate<O: Objects>(
+    objects: &mut O,
+    rules: &Rules,
+    now: Timestamp,
+    facts: Vec<Fact>,
+    refold: Vec<Key>,
+) -> Result<Changes, ApplyError<O::Error>> {
+    run(objects, rules, now, facts, refold, true).await
+}
+
+async fn run<O: Objects>(
+    objects: &mut O,
+    rules: &Rules,
+    now: Timestamp,
+    facts: Vec<Fact>,
+    refold: Vec<Key>,
+    whole: bool,
+) -> Result<Changes, ApplyError<O::Error>> {
+    let mut batch = Batch { whole, ..Batch::with_capacity(2 * (facts.len() + refold.len())) };
     let facts: Vec<_> = facts.into_iter().map(|fact| (batch.touch(fact.key), fact.fetched, fact.change)).collect();
     batch.touch_all(refold);
     batch.load(objects).await?;
@@ -162,12 +185,14 @@ struct Batch {
     keys: Vec<Key>,
     slots: Vec<Slot>,
     loaded: usize,
+    /// Unchanged rows and links are wanted too.
+    whole: bool,
 }
 
 impl Batch {
     fn with_capacity(count: usize) -> Self {
         let (keys, slots) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        Self { places: HashMap::with_capacity(count), keys, slots, loaded: 0 }
+        Self { places: HashMap::with_capacity(count), keys, slots, loaded: 0, whole: false }
     }
 
     fn want(&mut self, key: Key) -> usize {
@@ -305,7 +330,7 @@ impl Batch {
             let mut outcome = context.purchase(&mut slot.state, rules, owners, mem::take(&mut slot.reversals));
             slot.state.sequence = context.sequence;
             let old = mem::replace(&mut slot.state.effects, mem::take(&mut outcome.effects));
-            changes.rows.extend(row(key, slot, &old, outcome));
+            changes.rows.extend(row(key, slot, &old, outcome, self.whole));
 
             let (mode, new) = (key.mode, &slot.state.effects);
             if (&old.subjects, &old.gives) != (&new.subjects, &new.gives) {
@@ -324,7 +349,7 @@ impl Batch {
                 let mut context = Fold::new(key, now, true, slot.state.sequence, &mut changes.notices);
                 let outcome = slot.state.subject().fold(&mut context, mem::take(&mut slot.deltas));
                 slot.state.sequence = context.sequence;
-                changes.rows.extend(row(key, slot, &Effects::default(), outcome));
+                changes.rows.extend(row(key, slot, &Effects::default(), outcome, self.whole));
             }
         }
     }
@@ -335,20 +360,23 @@ fn shares(effects: &Effects, sign: i64) -> impl Iterator<Item = (String, Share)>
     effects.subjects.iter().flat_map(move |to| effects.gives.iter().map(move |share| (to.clone(), signed(share))))
 }
 
-/// The object's row, if it differs from the stored one.
-fn row(key: &Key, slot: &mut Slot, old: &Effects, outcome: Outcome) -> Option<Row> {
+/// The object's row, if it differs from the stored one or is wanted `whole`.
+fn row(key: &Key, slot: &mut Slot, old: &Effects, outcome: Outcome, whole: bool) -> Option<Row> {
     if slot.stored.is_empty() && slot.state.is_blank() {
         return None;
     }
     slot.state.digest = outcome.digest();
     let state = slot.state.encode();
-    if state == slot.stored {
+    if state == slot.stored && !whole {
         return None;
     }
     let (mut linked, mut unlinked) = (slot.state.effects.links(key), old.links(key));
     unlinked.retain(|link| {
         let kept = linked.iter().position(|new| new == link);
-        kept.map(|place| linked.remove(place)).is_none()
+        if let Some(place) = kept.filter(|_| !whole) {
+            linked.remove(place);
+        }
+        kept.is_none()
     });
     let Outcome { view, status, attention, unowned, wake_at, refetch_at, .. } = outcome;
     let (key, created_at) = (key.clone(), slot.state.effects.created);

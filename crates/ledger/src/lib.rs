@@ -25,7 +25,7 @@ mod time;
 mod timeline;
 mod view;
 
-pub use apply::{ApplyError, Attention, Changes, Link, Objects, Row, apply};
+pub use apply::{ApplyError, Attention, Changes, Link, Objects, Row, apply, restate};
 pub use catalog::{Billing, CatalogError, Product, Rules};
 pub use explain::{Explanation, explain};
 pub use fact::{Fact, InvalidInput};

@@ -6,6 +6,7 @@ mod list;
 mod objects;
 mod read;
 mod rebuild;
+mod repair;
 mod write;
 
 use oncehook_core::Mode;

@@ -60,10 +60,14 @@ impl Engine {
         self.fold(sql, Entry { refold: batch.into_iter().map(|(_, key)| key).collect(), ..Entry::default() }).await
     }
 
-    /// Folds objects again, and then counts the totals of the subjects among them afresh.
-    async fn refold_and_recount(&self, sql: &Sql, batch: Vec<(i64, Key)>) -> Result<Folded> {
-        let refold = batch.iter().map(|(_, key)| key.clone()).collect();
-        let mut folded = self.fold(sql, Entry { refold, ..Entry::default() }).await?;
+    async fn repair(&self, sql: &Sql, batch: Vec<(i64, Key)>) -> Result<Folded> {
+        let refold = batch.into_iter().map(|(_, key)| key).collect();
+        self.fold(sql, Entry { refold, repair: true, ..Entry::default() }).await
+    }
+
+    /// Counts the totals of the subjects among these objects afresh, from the objects that link to them.
+    async fn recount(&self, sql: &Sql, batch: Vec<(i64, Key)>) -> Result<Folded> {
+        sql.lock().await?;
         let subjects = batch.into_iter().filter(|(_, key)| key.kind == Kind::Subject);
         let mut recounts: std::collections::BTreeMap<_, _> =
             subjects.map(|(seq, key)| (seq, Recount::new(key))).collect();
@@ -74,10 +78,7 @@ impl Engine {
             recounts.entry(subject).and_modify(|recount| recount.add(&state));
         }
         let facts = recounts.into_values().map(Recount::into_fact).collect();
-        let recounted = self.fold(sql, Entry { facts, ..Entry::default() }).await?;
-        folded.changed += recounted.changed;
-        folded.queues.extend(recounted.queues);
-        Ok(folded)
+        self.fold(sql, Entry { facts, ..Entry::default() }).await
     }
 }
 
@@ -96,7 +97,8 @@ impl Ledger {
         let setup = engine.0.books.stored(store).await?;
         let text = "select (select coalesce(max(seq), 0) from oncehook_events), (select coalesce(max(seq), 0) from oncehook_objects)";
         let (events, objects): (i64, i64) = store.read(text, &[]).await?.pop().unwrap_or_default();
-        let mut report = |done: i64| progress(done.min(events + objects) as u64, (events + objects) as u64);
+        let total = events + 2 * objects;
+        let mut report = |done: i64| progress(done.min(total) as u64, total as u64);
         let mut rebuilt = Rebuilt::default();
 
         let text = format!("{SELECT_STORED} where p.event > ?1 and p.event <= ?2 order by p.event limit ?3");
@@ -120,14 +122,21 @@ impl Ledger {
             report(cursor);
         }
 
-        let mut cursor = 0;
-        loop {
-            let batch: Vec<(i64, Key)> = store.scan(&next_objects(), &values![cursor, BATCH]).await?;
-            let Some((last, _)) = batch.last() else { break };
-            (cursor, rebuilt.objects) = (*last, rebuilt.objects + batch.len() as u64);
-            let fold = async move |engine: Engine, sql: Sql| engine.refold_and_recount(&sql, batch).await;
-            rebuilt.changed += engine.write_ledger(fold).await? as u64;
-            report(events + cursor);
+        // Every link is repaired before any subject is counted, or a missing one would revoke what was paid for.
+        for (recount, done) in [(false, events), (true, events + objects)] {
+            let mut cursor = 0;
+            loop {
+                let batch: Vec<(i64, Key)> = store.scan(&next_objects(), &values![cursor, BATCH]).await?;
+                let Some((last, _)) = batch.last() else { break };
+                cursor = *last;
+                rebuilt.objects += if recount { 0 } else { batch.len() as u64 };
+                let fold = async move |engine: Engine, sql: Sql| match recount {
+                    false => engine.repair(&sql, batch).await,
+                    true => engine.recount(&sql, batch).await,
+                };
+                rebuilt.changed += engine.write_ledger(fold).await? as u64;
+                report(done + cursor.min(objects));
+            }
         }
         Ok(rebuilt)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures_util::future::try_join;
 use oncehook_core::{Event, Mode};
-use oncehook_ledger::{ApplyError, Expectation, Fact, Grant, InvalidInput, Key, Kind, Notice, Reading};
+use oncehook_ledger::{ApplyError, Changes, Expectation, Fact, Grant, InvalidInput, Key, Kind, Notice, Reading};
 
 use super::Ledger;
 use super::books::VERSION;
@@ -20,6 +20,8 @@ use crate::store::{Sql, values};
 pub(crate) struct Entry<'a> {
     pub facts: Vec<Fact>,
     pub refold: Vec<Key>,
+    /// Also rewrites the rows and links that do not follow from their object's state.
+    pub repair: bool,
     /// An event's `seq`, and an object that it is found under.
     pub mentions: Vec<(i64, &'a Key)>,
 }
@@ -65,8 +67,13 @@ impl Engine {
         let setup = self.0.books.current(sql, version).await?;
 
         let mut rows = Rows::new(sql, last_seq.unwrap_or(0));
-        let changes =
-            oncehook_ledger::apply(&mut rows, &setup.rules, timestamp(sql.now_ms), entry.facts, entry.refold).await?;
+        let (rules, now) = (&setup.rules, timestamp(sql.now_ms));
+        let changes = if entry.repair {
+            let whole = Box::pin(oncehook_ledger::restate(&mut rows, rules, now, entry.facts, entry.refold)).await?;
+            Changes { rows: super::repair::differing(sql, whole.rows).await?, ..whole }
+        } else {
+            oncehook_ledger::apply(&mut rows, rules, now, entry.facts, entry.refold).await?
+        };
         let notices = queue_notices(sql, &setup.notices, self.mode(), &changes.notices);
         let ((), queues) = try_join(rows.save(&changes.rows, &entry.mentions), notices).await?;
         Ok(Folded { changed: changes.rows.len(), queues })
