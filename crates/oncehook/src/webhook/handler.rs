@@ -168,9 +168,11 @@ impl Dispatch {
             handlers.iter().map(|(pattern, handler)| (&**pattern, handler))
         }
         let of_source = |source: &&str| {
+            let overridden =
+                |kind| all(&handlers.events).any(|(other, _)| other.split_once(':') == Some((source, kind)));
             let own = all(&handlers.events).filter_map(|(pattern, handler)| match pattern.split_once(':') {
                 Some((named, kind)) if sources.contains(&named) => (named == *source).then_some((kind, handler)),
-                _ => Some((pattern, handler)),
+                _ => (!overridden(pattern)).then_some((pattern, handler)),
             });
             Ok(((*source).to_owned(), Routes::new(own)?))
         };

@@ -1,5 +1,7 @@
 //! Handlers in Rust: a tower service over an engine or a claim store.
 
+#[cfg(any(feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
+mod dialect;
 mod handler;
 mod running;
 mod service;
@@ -21,7 +23,7 @@ pub(crate) use self::running::Running;
 use self::storage::Backend;
 pub use self::storage::{SqlStorage, Storage};
 #[cfg(any(feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
-pub use self::tx::{Database, Tx};
+pub use self::{dialect::Database, tx::Tx};
 use crate::engine::{Engine, EngineBuilder, Worker};
 use crate::error::Result;
 
@@ -106,7 +108,8 @@ impl<S: Storage> Webhook<S> {
     }
 
     /// Handles events of a type, such as `invoice.paid`, `invoice.*` or `stripe:invoice.paid`.
-    /// One handler runs for an event: that of the most specific pattern.
+    /// One handler runs for an event: that of an exact type, or else of the longest pattern. Between equal
+    /// patterns, the one that names the source wins.
     pub fn on<Shape>(self, pattern: &str, handler: impl Handler<Event, S, Shape>) -> Self {
         self.edit(|plan| plan.handlers.events.push((pattern.into(), handler.erase(&plan.storage))))
     }
@@ -116,13 +119,17 @@ impl<S: Storage> Webhook<S> {
         self.on("*", handler)
     }
 
-    /// Checks the set-up and, for a SQL store, connects and migrates. Without this call, faults show in the log and
-    /// as 503s.
+    /// Checks the set-up. For a SQL store it also connects, migrates and starts the worker.
+    ///
+    /// Without this call, faults show in the log and as 503s, and work from before a restart waits for a request.
     pub async fn ready(&self) -> Result<()> {
-        match self.running()?.engine() {
-            Some(engine) => engine.ready().await,
-            None => Ok(()),
+        let running = self.running()?;
+        let Some(engine) = running.engine() else { return Ok(()) };
+        engine.ready().await?;
+        if self.plan.starts_worker {
+            running.worker();
         }
+        Ok(())
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Plan<S>)) -> Self {
@@ -183,15 +190,14 @@ impl<S: SqlStorage> Webhook<S> {
         self.configure(|engine| engine.retention(retention))
     }
 
-    /// Keeps the first request from starting a worker. Tasks, notices and retries then wait for
-    /// [`drain`](Self::drain), or for another process's worker.
+    /// Keeps [`ready`](Self::ready) and the first request from starting a worker. Tasks, notices and retries then
+    /// wait for [`drain`](Self::drain), or for another process's worker.
     pub fn without_worker(self) -> Self {
         self.edit(|plan| plan.starts_worker = false)
     }
 
-    /// Starts the worker that runs tasks, notices and retries, unless it is running. The first request starts it too;
-    /// call this at start-up, so that work from before a restart does not wait for one. It ends when it is stopped,
-    /// or when the last clone of this service is dropped.
+    /// The worker that runs tasks, notices and retries, which this starts if nothing has yet. It ends for good when it
+    /// is stopped, or when the last clone of this service is dropped.
     pub fn spawn_worker(&self) -> Result<Worker> {
         Ok(self.running()?.worker().clone())
     }

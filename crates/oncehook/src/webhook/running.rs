@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::Request;
 use oncehook_core::{Mode, Reply, Source};
 use tokio::task::JoinSet;
@@ -65,7 +66,9 @@ impl Running {
             Backend::Sql(builder) => {
                 let mut builder =
                     plan.sources.iter().cloned().fold(builder.mode(plan.mode), |all, one| all.source(one));
-                for (source, routes) in &dispatch.events {
+                // A process with no handler for a source must not use up the attempts of one that has.
+                for (source, routes) in dispatch.events.iter().filter(|(_, routes)| routes.patterns().next().is_some())
+                {
                     builder = builder.handle_events(source, routes.patterns());
                 }
                 #[cfg(feature = "ledger")]
@@ -165,23 +168,24 @@ impl Running {
         let (deadline, crews) = (Instant::now() + budget.min(Duration::from_secs(86_400)), self.crews());
         // Detached when dropped: a job that has begun is not cut off.
         let mut running = Detaching(JoinSet::new());
-        let mut drained = Drained::default();
+        let (mut drained, mut busy) = (Drained::default(), vec![0; crews.len()]);
         let work = async {
             engine.upkeep(budget / 2).await?;
             loop {
                 // A job that has just ended may be what lets the next of its stream go.
                 engine.0.jobs.flush().await?;
-                for crew in &crews {
-                    let room = crew.concurrency.saturating_sub(running.0.len());
-                    engine
-                        .claim_from(&crew.lane, room)
-                        .await?
-                        .into_iter()
-                        .for_each(|job| drop(running.0.spawn((crew.run)(job))));
+                // Each has its own room, so that a slow destination holds up neither another nor the tasks.
+                for (at, crew) in crews.iter().enumerate() {
+                    for job in engine.claim_from(&crew.lane, crew.concurrency - busy[at]).await? {
+                        busy[at] += 1;
+                        running.0.spawn((crew.run)(job).map(move |succeeded| (at, succeeded)));
+                    }
                 }
                 let Some(first) = running.0.join_next().await else { return Ok::<_, Error>(()) };
                 for ended in std::iter::once(first).chain(std::iter::from_fn(|| running.0.try_join_next())) {
-                    *if matches!(ended, Ok(true)) { &mut drained.succeeded } else { &mut drained.failed } += 1;
+                    let (at, succeeded) = ended.map_err(Error::unavailable)?;
+                    busy[at] -= 1;
+                    *if succeeded { &mut drained.succeeded } else { &mut drained.failed } += 1;
                 }
             }
         };
@@ -204,7 +208,7 @@ impl Runner {
     }
 }
 
-struct Detaching(JoinSet<bool>);
+struct Detaching(JoinSet<(usize, bool)>);
 
 impl Drop for Detaching {
     fn drop(&mut self) {

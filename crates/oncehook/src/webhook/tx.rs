@@ -4,37 +4,17 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use futures_util::future::BoxFuture;
 use serde::Serialize;
 use sqlx::{Pool, Transaction};
 use tokio::sync::oneshot;
 
+use super::dialect::Database;
 use super::handler::{Call, Erased, Handler, Tasks};
 use super::storage::{Backend, Open, SqlStorage, Storage};
 use crate::error::Result;
-use crate::store::Store;
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
-
-/// `sqlx::Postgres` or `sqlx::Sqlite`.
-pub trait Database: Dialect {}
-
-/// Seals [`Database`].
-pub trait Dialect: sqlx::Database {
-    const BEGIN: &str;
-    /// Where one lock covers the database, settling first costs nothing. Elsewhere it would let a stalled handler
-    /// block its successor, and settling last also finds a transaction that a swallowed error has aborted.
-    const SETTLES_FIRST: bool;
-    /// The engine has connections of its own, so that handlers that fill the pool cannot hold up receiving.
-    fn store(pool: &Pool<Self>) -> Result<Store>;
-    fn settle<'a>(connection: &'a mut Self::Connection, key: &'a str) -> BoxFuture<'a, sqlx::Result<bool>>;
-    fn enqueue<'a>(
-        connection: &'a mut Self::Connection,
-        task: &'a str,
-        json: String,
-    ) -> BoxFuture<'a, sqlx::Result<String>>;
-}
 
 #[cfg(feature = "sqlx-postgres")]
 type DefaultDatabase = sqlx::Postgres;
@@ -47,7 +27,10 @@ type DefaultDatabase = sqlx::Sqlite;
 /// attempt has committed first. Otherwise all roll back. Anything that the handler does outside the transaction may
 /// happen more than once: queue it with [`after`](Self::after).
 ///
-/// `Tx` alone means Postgres if the `sqlx-postgres` feature is on, and else SQLite.
+/// `Tx` alone means Postgres if any crate turns the `sqlx-postgres` feature on, and else SQLite.
+///
+/// On SQLite it holds the file's one write lock, so keep it short, and write through nothing else meanwhile: neither
+/// the pool nor the ledger. It also replaces the connection's commit hook.
 pub struct Tx<DB: Database = DefaultDatabase> {
     open: Option<(Ongoing<DB>, oneshot::Sender<Ongoing<DB>>)>,
     tasks: Option<Arc<Tasks>>,
@@ -65,7 +48,8 @@ impl<DB: Database> Tx<DB> {
     /// for each object. Keys are shared by the whole database and kept for good, so name the effect too:
     /// `licence:pi_123`.
     pub async fn settle(&mut self, key: &str) -> anyhow::Result<bool> {
-        ensure!((1..=MAX_KEY_BYTES).contains(&key.len()), "a key to settle must have 1 to {MAX_KEY_BYTES} bytes");
+        let fits = (1..=MAX_KEY_BYTES).contains(&key.len()) && !key.contains('\0');
+        ensure!(fits, "a key to settle must have 1 to {MAX_KEY_BYTES} bytes, and no NUL");
         DB::settle(self, key).await.with_context(|| format!("cannot settle {key:?}"))
     }
 
@@ -142,6 +126,7 @@ where
         return Ok(transaction.rollback().await?);
     }
 
+    let ban = DB::forbid_commits(&mut transaction).await?;
     let (back, mut returned) = oneshot::channel();
     let result =
         handler(Tx { open: Some((Ongoing { transaction, queued: false }, back)), tasks: call.tasks.clone() }).await;
@@ -149,11 +134,12 @@ where
         return result.and(Err(anyhow::anyhow!("the handler returned while its `Tx` was still held elsewhere")));
     };
     let first = match result {
-        Ok(()) if DB::SETTLES_FIRST => Ok(true),
-        Ok(()) => (DB::settle(&mut transaction, &call.key).await)
+        // Settling last, or again, also finds a transaction that a swallowed error has ended.
+        Ok(()) => (DB::settle(&mut transaction, &call.key).await.map(|first| first || DB::SETTLES_FIRST))
             .context("the handler returned Ok, but its transaction cannot commit; did it ignore a failed query?"),
         Err(error) => Err(error),
     };
+    drop(ban);
     if !matches!(first, Ok(true)) {
         // If this fails the connection is gone, and the transaction with it.
         let _ = transaction.rollback().await;
@@ -170,61 +156,5 @@ impl<DB: Database> SqlStorage for Pool<DB> {}
 impl<DB: Database> Open for Pool<DB> {
     fn backend(&self) -> Result<Backend> {
         DB::store(self)?.backend()
-    }
-}
-
-#[cfg(feature = "sqlx-postgres")]
-impl Database for sqlx::Postgres {}
-
-#[cfg(feature = "sqlx-postgres")]
-impl Dialect for sqlx::Postgres {
-    const BEGIN: &str = "begin";
-    const SETTLES_FIRST: bool = false;
-
-    fn store(pool: &Pool<Self>) -> Result<Store> {
-        Store::open(sqlx::ConnectOptions::to_url_lossy(&*pool.connect_options()).as_str())
-    }
-
-    fn settle<'a>(connection: &'a mut Self::Connection, key: &'a str) -> BoxFuture<'a, sqlx::Result<bool>> {
-        Box::pin(sqlx::query_scalar("select oncehook.settle($1)").bind(key).fetch_one(connection))
-    }
-
-    fn enqueue<'a>(
-        connection: &'a mut Self::Connection,
-        task: &'a str,
-        json: String,
-    ) -> BoxFuture<'a, sqlx::Result<String>> {
-        Box::pin(sqlx::query_scalar("select oncehook.enqueue($1, $2)").bind(task).bind(json).fetch_one(connection))
-    }
-}
-
-#[cfg(feature = "sqlx-sqlite")]
-impl Database for sqlx::Sqlite {}
-
-#[cfg(feature = "sqlx-sqlite")]
-impl Dialect for sqlx::Sqlite {
-    const BEGIN: &str = "begin immediate";
-    const SETTLES_FIRST: bool = true;
-
-    fn store(pool: &Pool<Self>) -> Result<Store> {
-        Store::in_apps_file(pool.connect_options().get_filename())
-    }
-
-    fn settle<'a>(connection: &'a mut Self::Connection, key: &'a str) -> BoxFuture<'a, sqlx::Result<bool>> {
-        let insert = sqlx::query("insert into oncehook_settled values (?1) on conflict do nothing").bind(key);
-        Box::pin(async { Ok(insert.execute(connection).await?.rows_affected() == 1) })
-    }
-
-    fn enqueue<'a>(
-        connection: &'a mut Self::Connection,
-        task: &'a str,
-        json: String,
-    ) -> BoxFuture<'a, sqlx::Result<String>> {
-        let text =
-            "insert into oncehook_jobs (key, queue, type, payload, due_at, created_at) values (?1, ?2, ?3, ?4, ?5, ?5)";
-        let key = format!("task_{}", crate::random::hex::<16>());
-        let insert = sqlx::query(text).bind(key.clone()).bind(crate::jobs::queue::task(task)).bind(task);
-        let insert = insert.bind(json.into_bytes()).bind(jiff::Timestamp::now().as_millisecond());
-        Box::pin(async { insert.execute(connection).await.map(|_| key) })
     }
 }
