@@ -97,6 +97,8 @@ impl Engine {
             if !jobs.is_empty() || claimed == 0 {
                 return Ok(jobs);
             }
+            // All were ended here, and may be what holds the next of their streams back.
+            self.0.jobs.flush().await?;
         }
     }
 

@@ -191,8 +191,9 @@ impl Engine {
         let renewed = self.0.store.write(async move |sql| {
             let rows =
                 leases.iter().map(|lease| values![lease.seq, lease.token, sql.now_ms + millis(lease.queue.lease)]);
-            let text =
-                "update oncehook_jobs set due_at = r.column3 from {table} where seq = r.column1 and lease = r.column2";
+            // A locked job is being ended or taken over, and waiting for it could deadlock with that batch.
+            let text = "update oncehook_jobs set due_at = r.column3 from {table} where seq = (
+                select j.seq from oncehook_jobs j where j.seq = r.column1 and j.lease = r.column2 {skip locked})";
             sql.execute_each(text, &rows.collect::<Vec<_>>()).await?;
             Ok(leases)
         });

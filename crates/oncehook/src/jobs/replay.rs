@@ -38,15 +38,16 @@ impl Engine {
         Ok(queues.len())
     }
 
-    /// Makes a job due now, with all its attempts. An entitlement notice that a later one has superseded is refused,
-    /// since the app would end on the wrong state.
+    /// Makes a job due now, with all its attempts. A dead entitlement notice that a later one has superseded is
+    /// refused, since the app would end on the wrong state.
     pub async fn replay_job(&self, id: &str) -> Result<()> {
         let missing = Error::NotFound(format!("no job {id:?} is owed: it may have succeeded since"));
         let seq: i64 = id.parse().map_err(|_| missing.clone())?;
         let _mode = self.mode();
         let queue = self.0.store.write(async move |sql| {
             sql.lock().await?;
-            let text = "select queue, stream, payload from oncehook_jobs where seq = ?1";
+            // A notice that is not dead still holds later ones back, so hurrying it keeps the order.
+            let text = "select queue, stream, case when state = 2 then payload end from oncehook_jobs where seq = ?1";
             let found = sql.query::<(String, Option<String>, Option<Vec<u8>>)>(text, &values![seq]).await?.pop();
             let (queue, stream, _payload) = found.ok_or(missing)?;
             #[cfg(feature = "ledger")]

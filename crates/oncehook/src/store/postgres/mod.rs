@@ -150,7 +150,8 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         let code = error.code().map_or("", |code| code.code());
         match code.get(..2) {
-            Some("22" | "23" | "54") => Self::data(error),
+            // P0 is a trigger's refusal.
+            Some("22" | "23" | "54" | "P0") => Self::data(error),
             // A wrong password, no such database, or a missing right.
             _ if code.starts_with("28") || code == "3D000" || code == "42501" => {
                 Self::Setup(format!("Postgres refused ({}): check the database URL and its role", describe(&error)))

@@ -41,6 +41,8 @@ fn translate(statement: Statement<'_>) -> String {
 fn scalar<'a>(value: &'a Value<'_>) -> Parameter<'a> {
     match value {
         Value::Int(_) => (Box::new(int(value)), Type::INT8),
+        // No key holds NUL, so a look-up with it must find nothing, not a key with U+FFFD in its place.
+        Value::Text(Some(text)) if text.contains('\0') => (Box::new(crate::random::hex::<16>()), Type::TEXT),
         Value::Text(_) => (Box::new(text(value)), Type::TEXT),
         Value::Bytes(_) => (Box::new(bytes(value)), Type::BYTEA),
     }
@@ -60,7 +62,7 @@ fn int(value: &Value<'_>) -> Option<i64> {
     if let Value::Int(int) = value { *int } else { None }
 }
 
-/// Postgres cannot hold NUL in text. Keys are free of it by now; this is for look-ups and error messages.
+/// Postgres cannot hold NUL in text. Keys are free of it by now; this is for error messages.
 fn text<'a>(value: &'a Value<'_>) -> Option<Cow<'a, str>> {
     let Value::Text(Some(text)) = value else { return None };
     Some(if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { Cow::Borrowed(text) })
