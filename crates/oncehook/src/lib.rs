@@ -1,5 +1,5 @@
-//! Verify each webhook, handle it once, and keep a billing ledger that is right in any order of arrival.
-
+// `cargo package` moves the readme into the crate, and this follows it.
+#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 // With no SQL store's feature on, nothing calls the code that the drivers share.
 #![cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(dead_code, unused_variables))]
 

@@ -33,7 +33,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::webhook::{Drained, Running, Storage, Webhook};
 
-/// A body to sign. Text, bytes and `serde_json::Value` convert to it.
+/// A body to sign. Text, bytes, `serde_json::Value` and the messages of the ledger's stories convert to it.
 #[derive(Clone, Debug)]
 pub struct Payload {
     body: Bytes,
@@ -78,6 +78,13 @@ payload_from!(
     serde_json::Value => |value: serde_json::Value| value.to_string(),
     &serde_json::Value => ToString::to_string
 );
+
+#[cfg(feature = "ledger")]
+impl From<crate::ledger::stories::Message> for Payload {
+    fn from(message: crate::ledger::stories::Message) -> Self {
+        Self::new(message.body).id(&message.id).kind(&message.kind)
+    }
+}
 
 /// Signs payloads with a [`Webhook`]'s own secret, and sends them to it.
 ///

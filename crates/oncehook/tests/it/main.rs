@@ -1,0 +1,11 @@
+//! The library's conformance suites. Each case runs on every store that it applies to; see [`support::suite`].
+
+mod handlers;
+mod jobs;
+mod postgres;
+#[cfg(unix)]
+mod processes;
+mod setup;
+mod store;
+mod support;
+mod transactions;

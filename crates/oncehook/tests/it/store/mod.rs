@@ -1,0 +1,18 @@
+//! What every SQL store must do alike.
+
+mod deliveries;
+mod events;
+pub mod ledger;
+mod notices;
+mod outages;
+mod upkeep;
+
+use oncehook::testing::TestKit;
+use oncehook::{Store, Webhook};
+
+use crate::support::{Db, stripe};
+
+/// An instance on this database, with a Stripe source.
+pub fn instance(db: &Db, configure: impl FnOnce(Webhook<Store>) -> Webhook<Store>) -> TestKit {
+    TestKit::new(configure(Webhook::new(stripe(), db.store()))).unwrap()
+}

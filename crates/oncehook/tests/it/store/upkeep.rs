@@ -1,0 +1,63 @@
+//! Migrations, the API token and retention.
+
+use futures_util::future::try_join_all;
+use oncehook::{Engine, Error, Mode, Status, Store};
+
+use super::instance;
+use crate::support::*;
+
+suite!(sql: instances_start_at_once, a_newer_or_unused_database_is_refused, retention_spares_what_is_owed);
+
+async fn instances_start_at_once(db: &Db) -> Result {
+    let start = async |_| instance(db, |hook| hook.mode(Mode::Test)).log().api_token().await;
+    let tokens = try_join_all((0..6).map(start)).await?;
+    assert!(tokens[0].len() > 40 && tokens.iter().all(|token| *token == tokens[0]), "{tokens:?}");
+
+    instance(db, |hook| hook.mode(Mode::Test)).log().ready().await?;
+    let attached = Engine::attach(Store::open_existing(&db.url)?).await?;
+    assert_eq!((attached.mode(), attached.api_token().await?), (Mode::Test, tokens[0].clone()));
+    assert_eq!(db.count("oncehook_meta where value like '%whsec%'").await, 0);
+    Ok(())
+}
+
+async fn a_newer_or_unused_database_is_refused(db: &Db) -> Result {
+    assert!(matches!(Engine::attach(Store::open_existing(&db.url)?).await, Err(Error::Setup(_))));
+    instance(db, |hook| hook).log().ready().await?;
+    db.execute("update oncehook_meta set value = '999' where key = 'format'").await?;
+    let kit = instance(db, |hook| hook);
+    assert!(matches!(kit.log().ready().await, Err(Error::Setup(message)) if message.contains("upgrade oncehook")));
+    assert_eq!((kit.send(event("evt_1", "paid")).await.status, db.count("oncehook_events").await), (503, 0));
+    Ok(())
+}
+
+async fn retention_spares_what_is_owed(db: &Db) -> Result {
+    let app = App::start(Some(500)).await?;
+    let destination = app.destination("app").events(vec!["*:owed".into()]).retry(Vec::new());
+    let kit = instance(db, |hook| hook.destination(destination).retention(30 * DAY));
+    let kept = async || {
+        let mut kept = Vec::new();
+        for id in ["dead", "waiting", "old", "young"] {
+            kept.extend(kit.log().payload("stripe", id).await.unwrap().map(|_| id));
+        }
+        kept
+    };
+    kit.send(event("dead", "owed")).await;
+    assert_eq!(kit.run_due().await, (0, 1));
+    kit.send_shuffled([event("waiting", "owed"), event("old", "idle")], 1, 0).await;
+    kit.advance(29 * DAY);
+    kit.send(event("young", "idle")).await;
+    kit.advance(2 * DAY);
+    kit.log().upkeep(MINUTE).await?;
+    assert_eq!(kept().await, ["dead", "waiting", "young"]);
+
+    assert_eq!(word(&kit.send(event("old", "idle")).await), "duplicate");
+    assert_eq!(kit.record("stripe", "old").await.status, Status::Processed);
+    assert!(matches!(kit.log().replay("stripe", "old").await, Err(Error::Invalid(_))));
+
+    app.answer(200);
+    kit.log().replay("stripe", "dead").await?;
+    assert_eq!(kit.run_due().await, (2, 0));
+    kit.log().upkeep(MINUTE).await?;
+    assert_eq!(kept().await, ["young"]);
+    Ok(())
+}
