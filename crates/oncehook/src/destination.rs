@@ -96,6 +96,16 @@ impl Destination {
         Self { concurrency, ..self }
     }
 
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its URL, which may hold a password.
+    pub fn url(&self) -> &str {
+        self.url.as_str()
+    }
+
     /// Checks its settings, as building an engine does.
     pub fn check(&self) -> Result<()> {
         self.queue().map(drop)

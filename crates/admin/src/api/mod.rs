@@ -29,7 +29,7 @@ pub fn routes() -> OpenApiRouter<Arc<Admin>> {
         .routes(routes!(events::replay_event))
         .routes(routes!(events::list_jobs))
         .routes(routes!(events::replay_job))
-        .routes(routes!(subjects::get_subject))
+        .routes(routes!(subjects::get_subject, subjects::erase_subject))
         .routes(routes!(subjects::grant, subjects::revoke))
         .routes(routes!(subjects::link_customer))
         .routes(routes!(purchases::list_subscriptions))

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use oncehook::Mode;
-use oncehook::ledger::{Grant, Subject};
+use oncehook::ledger::{Erased, Grant, Subject};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
@@ -60,6 +60,26 @@ pub(super) async fn get_subject(
     let Some(entitlement) = query.wait_for else { return Ok(Json(ledger.subject(&subject).await?)) };
     let seconds = query.timeout.unwrap_or(DEFAULT_WAIT_SECONDS);
     admin.waits.run(seconds, |timeout| ledger.wait_for(&subject, &entitlement, timeout)).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct EraseQuery {
+    /// Only count.
+    dry_run: Option<bool>,
+}
+
+/// Erase a subject's payloads and email
+///
+/// It covers both modes. Ids, amounts and entitlements stay. Jobs that are still owed on its events are cancelled.
+#[utoipa::path(delete, path = "/v1/subjects/{subject}", params(SubjectPath, EraseQuery), responses((status = OK, body = Erased)))]
+pub(super) async fn erase_subject(
+    State(admin): crate::State,
+    Path(SubjectPath { subject }): Path<SubjectPath>,
+    Query(query): Query<EraseQuery>,
+) -> Result<Json<Erased>> {
+    Ok(Json(admin.engine.erase(&subject, query.dry_run.unwrap_or_default()).await?))
 }
 
 /// Grant an entitlement by hand

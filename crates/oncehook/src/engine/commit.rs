@@ -110,11 +110,11 @@ impl Engine {
         let ledger = {
             let readings = new.iter().filter_map(|&(at, seq)| Some((seq, batch[at].reading.as_ref()?)));
             let entry = crate::ledger::Entry::of_events(readings);
-            async { Ok(self.fold(sql, entry).await?.queues) }
+            async { self.fold(sql, entry).await.map(|folded| (folded.queues, folded.erased)) }
         };
         #[cfg(not(feature = "ledger"))]
-        let ledger = async { Ok(Vec::new()) };
-        let ((), job_seqs, noticed) = futures_util::future::try_join3(
+        let ledger = async { Ok((Vec::new(), Vec::<i64>::new())) };
+        let ((), job_seqs, (noticed, erased)) = futures_util::future::try_join3(
             sql.execute_each("insert into oncehook_payloads (event, body) {rows}", &payloads),
             insert_jobs(sql, &jobs),
             ledger,
@@ -127,6 +127,9 @@ impl Engine {
             .into_iter()
             .zip(job_seqs)
             .for_each(|(owner, seq)| owner.into_iter().for_each(|at| stored[at].inline_job = seq));
+        #[cfg(feature = "ledger")]
+        crate::ledger::drop_payloads(sql, &erased).await?;
+        new.iter().filter(|(_, seq)| erased.contains(seq)).for_each(|&(at, _)| stored[at].inline_job = None);
         Ok((stored, noticed))
     }
 }

@@ -77,6 +77,16 @@ impl Engine {
         self.0.sources.get(name)
     }
 
+    /// Each source's name and provider. An [attached](Self::attach) engine knows these too.
+    pub fn providers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.inlets.iter().map(|(name, inlet)| (&**name, &*inlet.provider))
+    }
+
+    /// The time by the database's clock, which leases and deadlines go by. It takes a write to ask.
+    pub async fn database_time(&self) -> Result<jiff::Timestamp> {
+        self.0.store.write(async |sql| Ok(crate::clock::timestamp(sql.now_ms))).await
+    }
+
     /// The API token that is kept in the store, which the first call generates.
     pub async fn api_token(&self) -> Result<String> {
         let generate = async |sql: crate::store::Sql| {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use oncehook_ledger::{Billing, Rules};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::erase::ERASED_UNTIL;
 use super::rebuild::REFOLD_CURSOR;
 use crate::error::{Error, Result};
 use crate::jobs::Route;
@@ -20,6 +22,9 @@ pub(super) struct Setup {
     pub rules: Rules,
     pub subject_keys: Vec<String>,
     pub notices: Vec<Route>,
+    /// The time of the newest erasure. It is stored apart, and read with the set-up under the lock.
+    #[serde(skip)]
+    pub erased_until: Option<Timestamp>,
 }
 
 pub(crate) struct Books {
@@ -50,7 +55,8 @@ impl Books {
         if earlier.is_some_and(|earlier| earlier != rules) {
             sql.set_meta(REFOLD_CURSOR, "0").await?;
         }
-        let setup = Setup { rules, subject_keys: billing.subject_keys.clone(), notices: self.notices.clone() };
+        let (subject_keys, notices) = (billing.subject_keys.clone(), self.notices.clone());
+        let setup = Setup { rules, subject_keys, notices, erased_until: None };
         let setup = serde_json::to_string(&setup)?;
         if stored.as_ref() != Some(&setup) {
             sql.set_meta(SETUP, &setup).await?;
@@ -68,24 +74,25 @@ impl Books {
         if let Some((_, setup)) = self.cached.lock().as_ref().filter(|(cached, _)| *cached == version) {
             return Ok(setup.clone());
         }
-        let setup = self.parse(sql.meta(SETUP).await?)?;
+        let erased_until = sql.meta(ERASED_UNTIL).await?.map(|at| at.parse()).transpose().map_err(Error::data)?;
+        let setup = Arc::new(Setup { erased_until, ..self.parse(sql.meta(SETUP).await?)? });
         *self.cached.lock() = Some((version, setup.clone()));
         Ok(setup)
     }
 
     pub(super) async fn stored(&self, store: &Store) -> Result<Arc<Setup>> {
-        self.parse(store.meta(SETUP).await?)
+        self.parse(store.meta(SETUP).await?).map(Arc::new)
     }
 
     /// While old and new instances run side by side, each one's own notices are sent, whatever the other stored.
-    fn parse(&self, stored: Option<String>) -> Result<Arc<Setup>> {
+    fn parse(&self, stored: Option<String>) -> Result<Setup> {
         let off = || {
             Error::Setup("this database has no ledger: start the server, or an app with billing, on it first".into())
         };
         let mut setup: Setup = serde_json::from_str(&stored.ok_or_else(off)?)?;
         setup.notices.retain(|stored| self.notices.iter().all(|own| own.queue != stored.queue));
         setup.notices.extend_from_slice(&self.notices);
-        Ok(Arc::new(setup))
+        Ok(setup)
     }
 }
 

@@ -1,7 +1,10 @@
 //! The billing ledger: who has paid for what, right in any order of arrival.
 
 mod books;
+mod erase;
 mod explain;
+mod flagged;
+mod import;
 mod list;
 mod objects;
 mod read;
@@ -13,7 +16,11 @@ use oncehook_core::Mode;
 pub use oncehook_ledger::*;
 
 pub(crate) use self::books::Books;
+pub(crate) use self::erase::drop_payloads;
+pub use self::erase::{Erased, SharedCustomer};
 pub use self::explain::Finding;
+pub use self::flagged::Flagged;
+pub use self::import::{Import, Standing};
 pub use self::list::ListFilter;
 pub use self::rebuild::Rebuilt;
 pub(crate) use self::write::{Entry, notice_is_superseded};

@@ -4,6 +4,7 @@ use oncehook_ledger::{Key, Kind, Recount};
 use serde::Serialize;
 
 use super::Ledger;
+use super::erase::PENDING;
 use super::objects::KEY;
 use super::write::{Entry, Folded};
 use crate::engine::Engine;
@@ -30,18 +31,22 @@ pub struct Rebuilt {
 }
 
 impl Engine {
-    /// One batch of objects whose time has come, and one of a catalog change. Says whether more is waiting.
+    /// One batch of objects whose time has come, one of a catalog change, and one unfinished erasure.
+    /// Says whether more is waiting.
     pub(crate) async fn keep_ledger_up(&self) -> Result<bool> {
-        let text = "select exists (select 1 from oncehook_objects where wake_at <= ?1),
-            exists (select 1 from oncehook_meta where key = ?2)";
+        let text = format!(
+            "select exists (select 1 from oncehook_objects where wake_at <= ?1),
+            exists (select 1 from oncehook_meta where key = ?2), exists (select 1 from oncehook_meta where {PENDING})"
+        );
         let now_ms = self.0.store.clock().now_ms();
-        let found = self.0.store.read::<(bool, bool)>(text, &values![now_ms, REFOLD_CURSOR]).await?.pop();
-        let (due, refolding) = found.unwrap_or_default();
+        let found = self.0.store.read::<(bool, bool, bool)>(&text, &values![now_ms, REFOLD_CURSOR]).await?.pop();
+        let (due, refolding, erasing) = found.unwrap_or_default();
         let woken = if due { self.write_ledger(async |engine, sql| engine.wake_due(&sql).await).await? } else { 0 };
         if refolding {
             self.write_ledger(async |engine, sql| engine.refold_next(&sql).await).await?;
         }
-        Ok(woken > 0 || refolding)
+        let erased = erasing && Box::pin(self.finish_next_erasure()).await?;
+        Ok(woken > 0 || refolding || erased)
     }
 
     async fn wake_due(&self, sql: &Sql) -> Result<Folded> {

@@ -24,6 +24,7 @@ pub(crate) struct Entry<'a> {
     pub repair: bool,
     /// An event's `seq`, and an object that it is found under.
     pub mentions: Vec<(i64, &'a Key)>,
+    pub events: Vec<(i64, &'a Reading)>,
 }
 
 /// What folding did.
@@ -32,6 +33,9 @@ pub(crate) struct Folded {
     pub changed: usize,
     /// The queues that were given notices. Wake them after the commit.
     pub queues: Vec<String>,
+    pub notices: usize,
+    /// Events that an earlier erasure covers. Drop their payloads.
+    pub erased: Vec<i64>,
 }
 
 impl<'a> Entry<'a> {
@@ -40,6 +44,7 @@ impl<'a> Entry<'a> {
         for (event, reading) in readings {
             entry.facts.extend_from_slice(&reading.facts);
             entry.mentions.extend(reading.mentions.iter().map(|key| (event, key)));
+            entry.events.push((event, reading));
         }
         entry
     }
@@ -76,7 +81,12 @@ impl Engine {
         };
         let notices = queue_notices(sql, &setup.notices, self.mode(), &changes.notices);
         let ((), queues) = try_join(rows.save(&changes.rows, &entry.mentions), notices).await?;
-        Ok(Folded { changed: changes.rows.len(), queues })
+        let erased = match setup.erased_until {
+            Some(until) => Box::pin(Self::uphold_erasures(sql, until, &entry.events, &changes.rows)).await?,
+            None => Vec::new(),
+        };
+        let notices = changes.notices.iter().filter(|notice| notice.mode == self.mode()).count();
+        Ok(Folded { changed: changes.rows.len(), queues, notices, erased })
     }
 
     /// Runs a transaction that folds, and returns how many rows it changed.
@@ -84,11 +94,18 @@ impl Engine {
     where
         F: Future<Output = Result<Folded>> + Send,
     {
+        Ok(self.write_folded(work).await?.changed)
+    }
+
+    pub(super) async fn write_folded<F>(&self, work: impl FnOnce(Self, Sql) -> F + Send + 'static) -> Result<Folded>
+    where
+        F: Future<Output = Result<Folded>> + Send,
+    {
         self.register().await?;
         let engine = self.clone();
         let folded = self.0.store.write(move |sql| work(engine, sql)).await?;
         self.0.jobs.wake(folded.queues.iter().map(String::as_str));
-        Ok(folded.changed)
+        Ok(folded)
     }
 }
 

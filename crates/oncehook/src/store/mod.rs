@@ -39,6 +39,11 @@ trait Driver: Send + Sync {
     fn make_way(&self) -> BoxFuture<'_, Box<dyn Send + Sync>> {
         Box::pin(async { Box::new(()) as _ })
     }
+    /// See [`Store::drop_old_copies`].
+    #[cfg(feature = "ledger")]
+    fn drop_old_copies(&self) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async { Ok(true) })
+    }
     /// A query that gives a row once the first migration has run.
     fn installed_query(&self) -> &'static str;
     /// The scripts that lead to each format version.
@@ -177,6 +182,14 @@ impl Store {
         }
         self.migrate().await?;
         sql::decode(self.0.driver.scan(Statement { text, values: rows.as_flattened(), width: Some(N) }).await?)
+    }
+
+    /// Empties SQLite's write-ahead log, where deleted data lingers. False if a long read kept it from doing so.
+    #[cfg(feature = "ledger")]
+    pub(crate) async fn drop_old_copies(&self) -> Result<bool> {
+        let store = self.clone();
+        let task = self.0.runtime.spawn(within(TIME_LIMIT, async move { store.0.driver.drop_old_copies().await }));
+        task.await.map_err(Error::unavailable)?
     }
 
     pub(crate) async fn meta(&self, key: &str) -> Result<Option<String>> {

@@ -106,6 +106,15 @@ create table oncehook.links (
 
 create table oncehook.mentions (object bigint not null, event bigint not null, primary key (object, event));
 
+create table oncehook.refetches (
+    object bigint not null,
+    source text collate "C" not null,
+    flagged_at bigint not null,
+    pause_ms bigint not null,
+    due_at bigint not null,
+    primary key (object, source)
+);
+
 create function oncehook.now_ms() returns bigint language sql stable
 as $$ select (extract(epoch from statement_timestamp()) * 1000)::bigint $$;
 

@@ -103,6 +103,16 @@ create table oncehook_links (
 
 create table oncehook_mentions (object integer not null, event integer not null, primary key (object, event)) without rowid;
 
+-- When a source's API key may next be used for an object that has been flagged since `flagged_at`.
+create table oncehook_refetches (
+    object integer not null,
+    source text not null,
+    flagged_at integer not null,
+    pause_ms integer not null,
+    due_at integer not null,
+    primary key (object, source)
+) without rowid;
+
 create view oncehook_entitlements as
 select o.id as subject, o.mode, g.value ->> 'entitlement' as entitlement,
     sum(g.value ->> 'quantity') as quantity,

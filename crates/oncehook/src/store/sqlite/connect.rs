@@ -47,7 +47,7 @@ pub(super) fn writer(path: &Path) -> Result<Connection> {
         }
     }
     connection.execute_batch(
-        "pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory;
+        "pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory; pragma secure_delete = on;
          pragma cache_size = -32000; pragma wal_autocheckpoint = 8000; pragma journal_size_limit = 134217728",
     )?;
     Ok(connection)

@@ -96,6 +96,15 @@ impl Driver for Sqlite {
         })
     }
 
+    #[cfg(feature = "ledger")]
+    fn drop_old_copies(&self) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async {
+            let turn = self.writer.lock().await;
+            let Some(writer) = turn.as_ref() else { return Ok(false) };
+            Ok(!writer.query_row("pragma wal_checkpoint(truncate)", [], |busy| busy.get::<_, bool>(0))?)
+        })
+    }
+
     fn installed_query(&self) -> &'static str {
         "select 1 from sqlite_schema where name = 'oncehook_meta'"
     }
