@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod fetch;
 mod logging;
 mod names;
 mod output;

@@ -89,6 +89,27 @@ pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -
     fields.iter().try_for_each(|(label, value)| say!("{:width$}  {}", style(label).bold(), safe(value)))
 }
 
+/// A command's result, with whether it was only rehearsed.
+#[derive(Serialize)]
+pub struct Rehearsed<T> {
+    pub dry_run: bool,
+    #[serde(flatten)]
+    pub result: T,
+}
+
+/// A [`progress`] bar for work that cannot be counted.
+pub fn spinner(message: &'static str) -> ProgressBar {
+    let bar = progress(message).with_style(ProgressStyle::default_spinner());
+    bar.enable_steady_tick(std::time::Duration::from_millis(100));
+    bar
+}
+
+/// A [`spinner`] that counts, where the total is not known.
+pub fn counter(message: &'static str) -> ProgressBar {
+    let look = ProgressStyle::with_template("{spinner} {msg} {human_pos}");
+    spinner(message).with_style(look.expect("the template is valid"))
+}
+
 /// A progress bar on standard error, drawn only in a terminal and cleared when it is dropped.
 pub fn progress(message: &'static str) -> ProgressBar {
     let look = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len}, {eta} left");

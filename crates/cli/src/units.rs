@@ -14,6 +14,17 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     if duration > LONGEST { Err("the longest duration is \"36500d\"".into()) } else { Ok(duration) }
 }
 
+/// Reads a past time: a duration before now, a date in UTC, or an RFC 3339 time.
+pub fn since(text: &str) -> Result<jiff::Timestamp, String> {
+    let (text, now) = (text.trim(), jiff::Timestamp::now());
+    let before_now = duration(text).ok().and_then(|ago| now.checked_sub(ago).ok());
+    match before_now.or_else(|| text.parse().or_else(|_| format!("{text}T00:00Z").parse()).ok()) {
+        Some(time) if time <= now => Ok(time),
+        Some(_) => Err("that is in the future".into()),
+        None => Err("expected a duration such as 5d, a date such as 2027-01-31, or a time with its offset".into()),
+    }
+}
+
 /// Reads `512KiB`, `10MiB`, `1MB` or a number of bytes.
 pub fn size(text: &str) -> Result<usize, String> {
     let bytes = text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());

@@ -1,12 +1,19 @@
 //! The commands, a file each.
 
+mod backfill;
 mod demo;
+mod doctor;
+mod erase;
 mod events;
 mod explain;
 mod init;
+mod link;
 mod rebuild;
+mod replay;
 mod send;
 mod serve;
+mod status;
+mod sync;
 mod token;
 
 use anyhow::Result;
@@ -32,6 +39,20 @@ pub enum Command {
     Explain(explain::Args),
     /// Work out the whole ledger again from what is stored
     Rebuild(rebuild::Args),
+    /// Show what arrives, what is owed, what needs a look, and what to run next
+    Status(status::Args),
+    /// Check the set-up, and list what to enable at each provider
+    Doctor(doctor::Args),
+    /// Read current subscriptions and paid orders from the provider into the ledger
+    Sync(sync::Args),
+    /// Link providers' customers to subjects, from a CSV file
+    Link(link::Args),
+    /// Take missed events from Stripe's event list
+    Backfill(backfill::Args),
+    /// Run failed events, notices and tasks again
+    Replay(replay::Args),
+    /// Drop a subject's payloads and email
+    Erase(erase::Args),
 }
 
 impl Command {
@@ -45,6 +66,13 @@ impl Command {
             Self::Token => token::run(&settings()?).await,
             Self::Events(command) => events::run(command, &settings()?).await,
             Self::Explain(args) => explain::run(args, &settings()?).await,
+            Self::Status(args) => status::run(args, &settings()?).await,
+            Self::Doctor(args) => doctor::run(args, &settings()?).await,
+            Self::Sync(args) => sync::run(args, &settings()?).await,
+            Self::Link(args) => link::run(args, &settings()?).await,
+            Self::Backfill(args) => backfill::run(args, &settings()?).await,
+            Self::Replay(args) => replay::run(args, &settings()?).await,
+            Self::Erase(args) => erase::run(args, &settings()?).await,
             Self::Rebuild(args) => rebuild::run(args, &settings()?).await,
         }
     }

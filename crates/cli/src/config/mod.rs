@@ -2,6 +2,7 @@
 //!
 //! [`Settings`] reads one value at a time, so a command fails only on what it needs. [`Config`] is all of them.
 
+mod api;
 mod billing;
 mod destinations;
 mod document;

@@ -14,7 +14,6 @@ const HMAC_KEYS: &[&str] =
     &["header", "algorithm", "encoding", "prefix", "id_header", "id_field", "type_header", "type_field"];
 
 /// A source, and how to reach its provider's API.
-#[allow(dead_code, reason = "the API settings are checked by every command, and read by those that fetch")]
 pub struct SourceConfig {
     pub source: Source,
     pub api_key: Option<String>,

@@ -50,6 +50,7 @@ impl Server {
             () = stop.clone() => None,
         };
         let worker = connected.transpose()?.map(|()| engine.spawn_worker());
+        let _refetching = crate::fetch::keep_fresh(&engine, &config.sources);
 
         stop.await;
         tracing::info!("stopping: finishing the requests and deliveries in flight");

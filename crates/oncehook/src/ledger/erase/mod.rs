@@ -35,6 +35,8 @@ const CANCELLED: &str = "cancelled: its subject was erased";
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Erased {
+    /// The subject's subscriptions and payments. They keep their ids and amounts, and lose their email.
+    pub purchases: u64,
     /// Events that lost their payload.
     pub payloads: u64,
     /// Deliveries and handlers that were still owed on those events, and now never run.

@@ -56,6 +56,7 @@ impl Scope {
                 customers.insert(key);
                 continue;
             }
+            self.erased.purchases += u64::from(is_purchase(&key));
             self.erased.renewing.extend(parties.renews.then(|| key.id.clone()));
             self.erased.aliases.extend(parties.subjects.into_iter().filter(|other| other != erasure.subject));
             customers.extend(parties.customers);
