@@ -32,7 +32,7 @@ pub use explain::{Explanation, explain};
 pub use fact::{Fact, InvalidInput};
 pub use fold::subject::Recount;
 pub use key::{Key, Kind, PROVIDERS, provider};
-pub use notice::{EntitlementChange, Notice, NoticeBody, NoticeData, is_superseded, notice_subject};
+pub use notice::{EntitlementChange, NOTICE_TYPES, Notice, NoticeBody, NoticeData, is_superseded, notice_subject};
 pub use parties::{Parties, parties};
 pub use read::{Reading, read, read_fetched};
 pub use state::{alias, connected_account, erased_at};

@@ -8,6 +8,23 @@ use crate::state::{Body, State};
 use crate::stored::to_json;
 use crate::view::{Account, Order, Payout, Subscription};
 
+/// Every type of notice.
+pub const NOTICE_TYPES: [&str; 13] = [
+    "entitlement.granted",
+    "entitlement.revoked",
+    "entitlement.updated",
+    "order.paid",
+    "order.held",
+    "order.failed",
+    "order.refunded",
+    "order.disputed",
+    "order.updated",
+    "subscription.unmatched",
+    "account.updated",
+    "payout.paid",
+    "payout.failed",
+];
+
 /// A notice, ready to queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
@@ -67,6 +84,7 @@ pub struct EntitlementChange {
 }
 
 pub(crate) fn body(kind: &str, timestamp: Timestamp, sequence: u64, data: &impl Serialize) -> String {
+    debug_assert!(NOTICE_TYPES.contains(&kind), "{kind}");
     #[derive(Serialize)]
     struct Borrowed<'a, D> {
         r#type: &'a str,

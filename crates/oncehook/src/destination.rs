@@ -108,6 +108,8 @@ impl Destination {
 
     /// Checks its settings, as building an engine does.
     pub fn check(&self) -> Result<()> {
+        #[cfg(feature = "ledger")]
+        self.notice_route().iter().try_for_each(Route::check_notices)?;
         self.queue().map(drop)
     }
 

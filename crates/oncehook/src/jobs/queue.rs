@@ -75,6 +75,16 @@ impl Route {
         Self { queue, globs: globs.into_iter().map(Glob::from).collect() }
     }
 
+    /// Refuses a glob that matches no type of notice: a missed `order.paid` is never sent again.
+    #[cfg(feature = "ledger")]
+    pub fn check_notices(&self) -> Result<(), crate::Error> {
+        let types = oncehook_ledger::NOTICE_TYPES;
+        let Some(Glob(idle)) = self.globs.iter().find(|glob| !types.iter().any(|kind| glob.0.matches(kind))) else {
+            return Ok(());
+        };
+        Err(crate::Error::Setup(format!("no notice matches {:?}; there are {}", idle.pattern(), types.join(", "))))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.globs.iter().any(|glob| glob.0.matches(name))
     }

@@ -36,6 +36,7 @@ pub(crate) struct Books {
 
 impl Books {
     pub fn new(billing: Option<Billing>, notices: Vec<Route>) -> Result<Self> {
+        notices.iter().try_for_each(Route::check_notices)?;
         match &billing {
             Some(billing) => drop(rules(billing, None)?),
             None if !notices.is_empty() => {

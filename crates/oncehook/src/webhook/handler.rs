@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use oncehook_core::Event;
+use oncehook_core::{Event, PROVIDERS};
 use serde::de::DeserializeOwned;
 use wildmatch::WildMatch;
 
@@ -166,6 +166,15 @@ impl Dispatch {
     pub fn new(handlers: &Handlers, sources: &[&str]) -> Result<Self> {
         fn all<Input>(handlers: &[(String, Erased<Input>)]) -> impl Iterator<Item = (&str, &Erased<Input>)> {
             handlers.iter().map(|(pattern, handler)| (&**pattern, handler))
+        }
+        // A type may hold a colon too, so only these starts are known to be meant for a source.
+        let absent = |name: &str| !sources.contains(&name) && (name == "*" || PROVIDERS.contains(&name));
+        let mut patterns = handlers.events.iter().map(|(pattern, _)| pattern);
+        if let Some(pattern) = patterns.find(|pattern| pattern.split_once(':').is_some_and(|(name, _)| absent(name))) {
+            let sources = sources.join(", ");
+            return Err(Error::Setup(format!(
+                "{pattern:?} names no source: start it with {sources}, or with its type"
+            )));
         }
         let of_source = |source: &&str| {
             let overridden =

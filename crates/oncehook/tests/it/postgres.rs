@@ -32,7 +32,7 @@ async fn the_first_commit_settles_a_key(db: &Db) -> Result {
 }
 
 async fn any_language_can_queue_a_task(db: &Db) -> Result {
-    let greet = async |task: Task| Ok(assert_eq!(task.payload::<String>()?, "é"));
+    let greet = async |task: Task| task.payload::<String>().map(|text| assert_eq!(text, "é"));
     let kit = instance(db, |hook| hook.task("greet", greet));
     kit.log().ready().await?;
     db.execute("begin; select oncehook.enqueue('greet', '\"lost\"'); rollback").await?;
@@ -117,5 +117,18 @@ async fn the_engine_connects_as_the_pool_does() -> Result {
     kit.log().ready().await?;
     assert_eq!(word(&kit.send(event("evt_1", "paid")).await), "accepted");
     assert_eq!(db.count(&format!("pg_tables where tablename = 'events' and tableowner = '{owner}'")).await, 1);
+    db.remove().await
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: run scripts/test"]
+async fn dropping_the_service_ends_its_worker_and_connections() -> Result {
+    let db = Db::new(Sql::Postgres).await?;
+    let connections = "pg_stat_activity where datname = current_database() and application_name = 'oncehook'";
+    let hook = Webhook::new(stripe(), db.store()).billing(Default::default()).task("idle", async |_: Task| Ok(()));
+    hook.ready().await?;
+    assert!(db.count(connections).await > 0);
+    drop(hook);
+    until("they are closed", async || db.count(connections).await == 0).await;
     db.remove().await
 }

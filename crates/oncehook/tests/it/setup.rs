@@ -26,6 +26,10 @@ async fn a_wrong_set_up_is_named_and_loses_nothing() -> Result {
     is_refused(memory().source(stripe()), "two sources").await;
     is_refused(sql().task("receipt", nothing::<Task>).task("receipt", nothing::<Task>), "two handlers").await;
     is_refused(sql().on_notice("order.paid", nothing::<Notice>), "turn it on with `billing`").await;
+    is_refused(sql().billing(Default::default()).on_notice("order.payed", nothing::<Notice>), "order.paid").await;
+    for pattern in ["paddle:transaction.*", "*:invoice.paid"] {
+        is_refused(memory().on(pattern, nothing::<Event>), "names no source").await;
+    }
     is_refused(sql().lease(std::time::Duration::ZERO), "lease").await;
     is_refused(sql().destination(Destination::new("app", "http://127.0.0.1", SECRET)?.concurrency(0)), "concurrency")
         .await;

@@ -104,7 +104,7 @@ async fn a_task_holds_up_no_answer_and_outlives_a_drains_budget<DB: Database>(
     let passes = gate.clone();
     let send = move |_: Task| {
         let passes = passes.clone();
-        async move { Ok(passes.acquire().await?.forget()) }
+        async move { Ok(passes.acquire().await.map(|pass| pass.forget())?) }
     };
     let mut hook = start().fallback(queue_receipt).task("receipt", send).without_worker();
     let kit = TestKit::new(hook.clone())?;

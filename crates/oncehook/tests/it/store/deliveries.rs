@@ -12,6 +12,7 @@ suite!(sql:
     a_slow_destination_is_limited_and_holds_up_nothing,
     a_redirect_or_silence_is_a_failure,
     another_instance_takes_over_a_lapsed_delivery,
+    a_stopping_worker_finishes_what_it_began,
 );
 
 async fn a_delivery_is_signed_and_described(db: &Db) -> Result {
@@ -127,5 +128,18 @@ async fn another_instance_takes_over_a_lapsed_delivery(db: &Db) -> Result {
     tokio::join!(old.run_due(), take_over);
     assert_eq!(old.record("stripe", "evt_1").await.status, Status::Processed);
     assert_eq!(stuck.deliveries()[0].header("webhook-id"), healthy.deliveries()[0].header("webhook-id"));
+    Ok(())
+}
+
+async fn a_stopping_worker_finishes_what_it_began(db: &Db) -> Result {
+    let app = App::start(None).await?;
+    let kit = instance(db, |hook| hook.destination(app.destination("app").concurrency(1)));
+    kit.send(event("begun", "paid")).await;
+    let worker = kit.log().spawn_worker();
+    until("the delivery begins", async || app.deliveries().len() == 1).await;
+    kit.send(event("waiting", "paid")).await;
+    tokio::join!(biased; worker.stop(), async { (tokio::time::sleep(SECOND / 5).await, app.answer(200)) });
+    let statuses = (kit.record("stripe", "begun").await.status, kit.record("stripe", "waiting").await.status);
+    assert_eq!(statuses, (Status::Processed, Status::Received));
     Ok(())
 }

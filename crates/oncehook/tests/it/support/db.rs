@@ -111,7 +111,7 @@ impl Session {
         match self {
             Self::Sqlite(connection) => {
                 let mut statement = connection.prepare(text)?;
-                let names: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+                let names: Vec<String> = statement.column_names().map(Into::into).collect();
                 let rows = statement.query_map([], |row| {
                     Ok(names.iter().enumerate().map(|(at, name)| (name, json(row.get_ref_unwrap(at)))).collect())
                 });
