@@ -19,22 +19,25 @@ impl Token {
         Self(OnceCell::new_with(configured.map(|token| digest(&token))))
     }
 
-    /// Whether `offered` is the token. The stored one is fetched when first needed, as the store may start later.
+    /// The stored token is fetched when first needed, as the store may start later.
+    pub async fn digest(&self, engine: &Engine) -> Result<[u8; 32]> {
+        if let Some(known) = self.0.get() {
+            return Ok(*known);
+        }
+        // Not `get_or_try_init`, which would make callers queue for a store that is down.
+        let stored = digest(&engine.api_token().await?);
+        _ = self.0.set(stored);
+        Ok(stored)
+    }
+
+    /// Whether `offered` is the token.
     pub async fn admits(&self, engine: &Engine, offered: &str) -> Result<bool> {
-        let expected = match self.0.get() {
-            Some(expected) => *expected,
-            // Not `get_or_try_init`, which would make callers queue for a store that is down.
-            None => {
-                let expected = digest(&engine.api_token().await?);
-                _ = self.0.set(expected);
-                expected
-            }
-        };
+        let expected = self.digest(engine).await?;
         Ok(!offered.trim().is_empty() && bool::from(digest(offered).ct_eq(&expected)))
     }
 }
 
-fn digest(token: &str) -> [u8; 32] {
+pub fn digest(token: &str) -> [u8; 32] {
     Sha256::digest(token.trim()).into()
 }
 

@@ -34,6 +34,10 @@ impl ApiError {
         Self { status, error: Detail { code, message: message.to_string() } }
     }
 
+    pub fn parts(&self) -> (StatusCode, &str) {
+        (self.status, &self.error.message)
+    }
+
     pub fn invalid(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }

@@ -43,16 +43,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let read = Limited::new(request.into_body(), LARGEST_BODY_BYTES).collect();
-        let bytes = match tokio::time::timeout(BODY_TIMEOUT, read).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                let message = format!("The body is over the limit of {LARGEST_BODY_BYTES} bytes.");
-                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
-            }
-            Ok(Err(_)) => return Err(ApiError::invalid("The body was cut short.")),
-            Err(_) => return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "The body came too slowly.")),
-        };
+        let bytes = read_body(request.into_body()).await?;
         // Through a map, since serde would also fill a struct from an array.
         let object = serde_json::from_slice(&bytes).map(serde_json::Value::Object);
         let object =
@@ -60,4 +51,17 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
         let body = serde_path_to_error::deserialize(object);
         body.map(Self).map_err(|error| ApiError::invalid(format_args!("The body is wrong: {error}")))
     }
+}
+
+pub async fn read_body(body: axum::body::Body) -> Result<axum::body::Bytes> {
+    let read = Limited::new(body, LARGEST_BODY_BYTES).collect();
+    Ok(match tokio::time::timeout(BODY_TIMEOUT, read).await {
+        Ok(Ok(body)) => body.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            let message = format!("The body is over the limit of {LARGEST_BODY_BYTES} bytes.");
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
+        }
+        Ok(Err(_)) => return Err(ApiError::invalid("The body was cut short.")),
+        Err(_) => return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "The body came too slowly.")),
+    })
 }

@@ -1,4 +1,4 @@
-//! The HTTP API of oncehook, as an axum router.
+//! The HTTP API and the dashboard of oncehook, as an axum router.
 //!
 //! The `oncehook` server serves it at `/`. An app that embeds the engine can mount it under any prefix:
 //!
@@ -14,6 +14,7 @@
 
 mod api;
 mod auth;
+mod dashboard;
 mod error;
 mod extract;
 mod health;
@@ -40,7 +41,7 @@ struct Admin {
 
 type State = axum::extract::State<Arc<Admin>>;
 
-/// Serves `/v1` and `/metrics` to holders of the bearer token, and `/healthz` and `/readyz` to anyone.
+/// Serves the dashboard, `/v1` and `/metrics` to holders of the token, and `/healthz` and `/readyz` to anyone.
 ///
 /// With no `token`, the one that [`Engine::api_token`] keeps in the database counts. An empty token admits nobody.
 pub fn router(engine: Engine, token: Option<String>) -> Router {
@@ -65,6 +66,7 @@ pub fn router_with_shutdown(
     let open = Router::new()
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
+        .merge(dashboard::routes())
         .method_not_allowed_fallback(wrong_method)
         .fallback(unknown);
     guarded.merge(open).with_state(admin)

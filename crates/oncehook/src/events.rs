@@ -99,6 +99,9 @@ pub struct EventFilter {
     pub kind: Option<String>,
     /// Only those with this status.
     pub status: Option<Status>,
+    /// Only those with a `warning`.
+    #[serde(default)]
+    pub warned: bool,
     /// From 1 to 1000; 100 by default.
     pub limit: Option<u32>,
     /// An earlier page's `next_cursor`.
@@ -159,13 +162,7 @@ impl Engine {
     /// Lists events, newest first.
     pub async fn events(&self, filter: &EventFilter) -> Result<Page<EventRecord>> {
         let window = Window::<1>::new(filter.limit, filter.cursor.as_deref())?;
-        // A type is rarer than a source, so its index is the one to walk.
-        let only = match (&filter.source, &filter.kind) {
-            (None, None) => "",
-            (Some(_), None) => "and e.source = ?4",
-            (None, Some(_)) => "and e.type = ?5",
-            (Some(_), Some(_)) => "and e.source || '' = ?4 and e.type = ?5",
-        };
+        let only = self.event_conditions(filter).await?;
         let none_is = |statuses| {
             format!("not exists (select 1 from oncehook_jobs j where j.event = e.seq and {STATUS} in ({statuses}))")
         };
@@ -192,6 +189,33 @@ impl Engine {
         let mut rows: Vec<LoggedEvent> = self.0.store.scan(&text, &values).await?;
         let next_cursor = window.cut(&mut rows, |row| [row.seq]);
         Ok(Page { data: self.event_records(rows).await?, next_cursor })
+    }
+
+    /// The filter as SQL, with the source as `?4` and the type as `?5`. Only the rarest condition can use its index:
+    /// `|| ''` hides the others from theirs.
+    async fn event_conditions(&self, filter: &EventFilter) -> Result<String> {
+        let from_jobs = filter.status.is_some_and(|status| status != Status::Processed);
+        let (source, kind) = match (&filter.source, &filter.kind) {
+            _ if filter.warned || from_jobs => ("|| ''", "|| ''"),
+            (Some(source), Some(kind)) => {
+                // Whichever reaches further back with its newest hundred is the rarer.
+                let reach = |condition| {
+                    format!(
+                        "coalesce((select seq from oncehook_events where {condition} order by seq desc limit 1 offset 100), 0)"
+                    )
+                };
+                let text = format!("select {} < {}", reach("source = ?1"), reach("type = ?2"));
+                let by_source = self.0.store.scan(&text, &values![source, kind]).await?.pop() == Some(true);
+                if by_source { ("", "|| ''") } else { ("|| ''", "") }
+            }
+            _ => ("", ""),
+        };
+        let conditions = [
+            filter.source.as_ref().map(|_| format!(" and e.source {source} = ?4")),
+            filter.kind.as_ref().map(|_| format!(" and e.type {kind} = ?5")),
+            filter.warned.then(|| " and e.warning is not null".into()),
+        ];
+        Ok(conditions.into_iter().flatten().collect())
     }
 
     /// Up to 1000 events that were stored after `cursor`, oldest first; with none, the newest ten. `next_cursor` is

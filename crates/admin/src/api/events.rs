@@ -69,7 +69,7 @@ pub(super) async fn list_events(
     let EventsQuery { source, r#type, status, limit, cursor } = query;
     let status = given(status).map(|status| serde_json::from_value(status.into())).transpose();
     let status = status.map_err(|error| ApiError::invalid(format_args!("status: {error}")))?;
-    let filter = EventFilter { source: given(source), kind: given(r#type), status, limit, cursor };
+    let filter = EventFilter { source: given(source), kind: given(r#type), status, warned: false, limit, cursor };
     Ok(Json(admin.engine.events(&filter).await?))
 }
 

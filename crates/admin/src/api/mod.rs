@@ -100,7 +100,7 @@ impl ListQuery {
     fn resolve(self, admin: &Admin) -> (Ledger, ListFilter) {
         let Self { mode, status, subject, account, unowned, limit, cursor } = self;
         let (status, unowned) = (given(status), unowned.unwrap_or_default());
-        (admin.engine.ledger(mode), ListFilter { status, subject, account, unowned, limit, cursor })
+        (admin.engine.ledger(mode), ListFilter { status, subject, account, unowned, unmatched: false, limit, cursor })
     }
 }
 

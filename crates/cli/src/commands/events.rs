@@ -88,7 +88,8 @@ pub async fn run(command: Command, settings: &Settings) -> Result<()> {
 }
 
 async fn list(engine: &Engine, List { only, status, limit, cursor, format }: List) -> Result<()> {
-    let filter = EventFilter { source: only.source, kind: only.kind, status, limit: Some(limit), cursor };
+    let filter =
+        EventFilter { source: only.source, kind: only.kind, status, warned: false, limit: Some(limit), cursor };
     let page = engine.events(&filter).await?;
     if format.json {
         return output::json(&page);

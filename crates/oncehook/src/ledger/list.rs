@@ -21,6 +21,9 @@ pub struct ListFilter {
     /// Only those with no owner.
     #[serde(default)]
     pub unowned: bool,
+    /// Only subscriptions that have access but match no product.
+    #[serde(default)]
+    pub unmatched: bool,
     /// From 1 to 1000; 100 by default.
     pub limit: Option<u32>,
     /// An earlier page's `next_cursor`.
@@ -70,12 +73,16 @@ impl Ledger {
         let mut targets = filter.subject.iter().map(|_| subject).chain(filter.account.iter().map(|_| account));
         let kind = kind.code();
 
-        // The kind is in the text, since a partial index is used only for values that the planner can see.
+        // Only the rarest condition can use its index. The kind is in the text, since a partial index is used only
+        // for values that the planner can see.
+        let (is_kind, status) = match filter {
+            ListFilter { unmatched: true, .. } => (format!("o.kind + 0 = {kind}"), "o.status"),
+            ListFilter { unowned: true, .. } => (format!("o.kind = {kind}"), "o.status || ''"),
+            ListFilter { status: Some(_), .. } => (format!("o.kind = {kind}"), "o.status"),
+            _ => (format!("o.kind = {kind} and o.kind < 6"), ""),
+        };
         let (from, position) = match targets.next() {
-            None => (
-                format!("oncehook_objects o where o.kind = {kind} and o.kind < 6 and o.mode = ?1"),
-                ["o.created_at", "o.seq"],
-            ),
+            None => (format!("oncehook_objects o where {is_kind} and o.mode = ?1"), ["o.created_at", "o.seq"]),
             Some(target) => (
                 format!(
                     "oncehook_links l cross join oncehook_objects o where o.seq = l.object and l.target = {target} and l.kind = {kind}"
@@ -91,10 +98,11 @@ impl Ledger {
         });
         let [time, seq] = position;
         let text = format!(
-            "select {time}, {seq}, o.view from {from} and o.view is not null{also}{status}{unowned}
+            "select {time}, {seq}, o.view from {from} and o.view is not null{also}{status}{unowned}{unmatched}
             and ({time}, {seq}) < (?5, ?6) order by {time} desc, {seq} desc limit ?7",
             also = also.collect::<String>(),
-            status = if filter.status.is_some() { " and o.status = ?2" } else { "" },
+            status = if filter.status.is_some() { format!(" and {status} = ?2") } else { String::new() },
+            unmatched = if filter.unmatched { " and o.attention = 1" } else { "" },
             unowned = if filter.unowned { " and o.unowned = 1" } else { "" },
         );
         let ListFilter { status, account, subject, .. } = filter;

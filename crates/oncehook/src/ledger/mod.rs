@@ -10,6 +10,7 @@ mod objects;
 mod read;
 mod rebuild;
 mod repair;
+mod search;
 mod write;
 
 use oncehook_core::Mode;
@@ -23,6 +24,7 @@ pub use self::flagged::Flagged;
 pub use self::import::{Import, Standing};
 pub use self::list::ListFilter;
 pub use self::rebuild::Rebuilt;
+pub use self::search::{Happening, Matches};
 pub(crate) use self::write::{Entry, notice_is_superseded};
 use crate::engine::Engine;
 use crate::error::{Error, Result};

@@ -31,8 +31,8 @@ row! {
 }
 
 impl Engine {
-    /// The queues that have jobs.
-    pub(crate) async fn queue_names(&self) -> Result<Vec<String>> {
+    /// The names of the queues that have jobs, up to 200.
+    pub async fn queue_names(&self) -> Result<Vec<String>> {
         self.0.store.scan(NAMES, &[]).await
     }
 

@@ -12,6 +12,11 @@ use crate::error::Result;
 use crate::store::values;
 
 impl Engine {
+    /// The names of the sources that receive into this store.
+    pub async fn source_names(&self) -> Result<Vec<String>> {
+        Ok(self.all_inlets().await?.into_keys().collect())
+    }
+
     pub(super) async fn source_reports(
         &self,
         inlets: &BTreeMap<String, Inlet>,

@@ -1,0 +1,98 @@
+//! Numbers, money, times and untrusted text, for people.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use oncehook::status::Count;
+
+/// Spells out characters that are invisible or reorder their neighbours, so that no id can pass for another.
+pub fn reveal(page: String) -> String {
+    let hidden = |character: char| match character {
+        '\n' | '\r' | '\t' => false,
+        '\u{61c}'
+        | '\u{200b}'
+        | '\u{200e}'
+        | '\u{200f}'
+        | '\u{2028}'..='\u{202e}'
+        | '\u{2060}'..='\u{2069}'
+        | '\u{feff}' => true,
+        _ => character.is_control(),
+    };
+    let (mut shown, mut from) = (String::new(), 0);
+    for (at, character) in page.match_indices(hidden) {
+        shown += &page[from..at];
+        shown.extend(character.escape_unicode());
+        from = at + character.len();
+    }
+    if from == 0 { page } else { shown + &page[from..] }
+}
+
+pub fn number(number: i64) -> String {
+    Count::from(number).to_string()
+}
+
+/// How many digits of an amount in minor units follow the point.
+fn decimals(provider: &str, currency: &str) -> u32 {
+    match (provider, currency) {
+        // Stripe departs from ISO 4217 for these three.
+        ("stripe", "isk" | "ugx") => 2,
+        ("stripe", "mga") => 0,
+        (_, "bif" | "clp" | "djf" | "gnf" | "isk" | "jpy" | "kmf" | "krw" | "pyg" | "rwf" | "ugx" | "vnd" | "vuv") => 0,
+        (_, "xaf" | "xof" | "xpf") => 0,
+        (_, "bhd" | "iqd" | "jod" | "kwd" | "lyd" | "omr" | "tnd") => 3,
+        _ => 2,
+    }
+}
+
+pub fn money(provider: &str, amount_minor: i64, currency: &str) -> String {
+    let decimals = decimals(provider, currency);
+    let (whole, part) = (amount_minor / 10_i64.pow(decimals), (amount_minor % 10_i64.pow(decimals)).abs());
+    let sign = if amount_minor < 0 && whole == 0 { "-" } else { "" };
+    let part = if decimals == 0 { String::new() } else { format!(".{part:0width$}", width = decimals as usize) };
+    format!("{sign}{}{part} {}", number(whole), currency.to_uppercase())
+}
+
+fn time(at: Timestamp, text: impl std::fmt::Display) -> Markup {
+    html! { time datetime=(format!("{at:.3}")) title=(at.strftime("%F %T UTC")) { (text) } }
+}
+
+pub fn moment(at: Timestamp) -> Markup {
+    let this_year = at.strftime("%Y").to_string() == Timestamp::now().strftime("%Y").to_string();
+    time(at, at.strftime(if this_year { "%b %-d, %T" } else { "%b %-d %Y, %T" }))
+}
+
+pub fn day(at: Timestamp) -> Markup {
+    time(at, at.strftime("%b %-d, %Y"))
+}
+
+/// Such as "3 min ago" or "in 2 h".
+pub fn relative(at: Timestamp) -> Markup {
+    let seconds = Timestamp::now().duration_since(at).as_secs();
+    let span = match seconds.abs() {
+        0 => return time(at, "now"),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    };
+    time(at, if seconds < 0 { format!("in {span}") } else { format!("{span} ago") })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn money_has_its_currencys_decimals() {
+        for (provider, amount, currency, shown) in [
+            ("stripe", 123_405, "usd", "1,234.05 USD"),
+            ("stripe", 1990, "jpy", "1,990 JPY"),
+            ("stripe", 5020, "kwd", "5.020 KWD"),
+            ("stripe", 50_000, "isk", "500.00 ISK"),
+            ("polar", 500, "isk", "500 ISK"),
+            ("stripe", -5, "eur", "-0.05 EUR"),
+            ("stripe", i64::MIN, "eur", "-92,233,720,368,547,758.08 EUR"),
+        ] {
+            assert_eq!(money(provider, amount, currency), shown);
+        }
+    }
+}

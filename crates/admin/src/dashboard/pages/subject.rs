@@ -1,0 +1,106 @@
+//! A subject: what it holds, why, and what has happened.
+
+use axum::response::Response;
+use futures_util::future::try_join3;
+use maud::{Markup, html};
+use oncehook::ledger::{Finding, Kind, Subject};
+
+use super::purchase::{amount, deadline, explanation, grants, subscription_badges};
+use crate::dashboard::format::{moment, number};
+use crate::dashboard::layout;
+use crate::dashboard::parts::{self, badge, heading, id, link, table, text};
+use crate::dashboard::visit::Visit;
+use crate::error::Result;
+
+pub async fn show(visit: &Visit) -> Result<Response> {
+    let (ledger, name) = (visit.ledger(), visit.need("id")?);
+    let timeline = ledger.timeline(Kind::Subject, "", name, visit.get("cursor"));
+    let (subject, mut findings, timeline) = try_join3(ledger.subject(name), ledger.explain(name), timeline).await?;
+    // `explain` also answers for a purchase that has the subject's id, as a number easily does.
+    findings.retain(|finding| finding.id != name || owns(&subject, finding));
+    findings.sort_by_key(|finding| (finding.mode != visit.mode, finding.explanation.grants.is_empty()));
+    let entitlements = subject.entitlements.iter().map(|(name, held)| {
+        [
+            html! { strong { (name) } },
+            held.until.map_or_else(|| text("no end date"), moment),
+            text(number(held.quantity)),
+        ]
+    });
+    let content = html! {
+        (heading(Some("Subject"), name, html! {}))
+        .columns {
+            section {
+                h2 { "Entitlements" }
+                (table(["Entitlement", "Until", "#Quantity"], entitlements, html! { p { "It holds nothing in " (visit.mode.as_str()) " mode." } }))
+                h2 { "Purchases and grants" }
+                @if findings.is_empty() {
+                    .card.empty { p {
+                        "No purchase names this subject. If they have paid, look among the unowned "
+                        (link(visit.url("subscriptions", &[("unowned", "on")]), "subscriptions")) " and "
+                        (link(visit.url("orders", &[("unowned", "on")]), "orders")) "."
+                    } }
+                } @else {
+                    ul .card.stack { @for finding in &findings { (self::finding(visit, &subject, finding)) } }
+                }
+                h2 { "Grant by hand" }
+                .card.fields { (grant_form(visit, name)) }
+            }
+            section { (parts::timeline(visit, timeline)) }
+        }
+    };
+    Ok(layout::page(visit, name, content))
+}
+
+fn owns(subject: &Subject, finding: &Finding) -> bool {
+    standing(subject, finding).is_some()
+}
+
+/// The state and the terms of the subject's purchase that a finding is about.
+fn standing(subject: &Subject, finding: &Finding) -> Option<(Markup, Markup)> {
+    let is = |kind, provider: &str, id: &str| {
+        (kind, provider, id, subject.mode) == (finding.kind, finding.provider, &*finding.id, finding.mode)
+    };
+    let subscription = subject.subscriptions.iter().find(|one| is("subscription", &one.provider, &one.id));
+    let order = subject.orders.iter().find(|order| is("order", &order.provider, &order.id));
+    let subscription = subscription.map(|one| (subscription_badges(one), html! { @if one.access { (deadline(one)) } }));
+    subscription.or_else(|| order.map(|order| (badge(order.status.as_str()), amount(order))))
+}
+
+fn finding(visit: &Visit, subject: &Subject, finding: &Finding) -> Markup {
+    let mode = ("mode", finding.mode.as_str());
+    let (state, terms) = standing(subject, finding).unwrap_or_default();
+    // A manual grant's id is its entitlement, a tab, and its subject.
+    let granted = finding.id.split_once('\t').filter(|_| finding.kind == "grant").map(|(entitlement, _)| entitlement);
+    html! {
+        li {
+            .line {
+                @match granted {
+                    Some(entitlement) => strong { "Manual grant of " (entitlement) },
+                    None => {
+                        strong { (finding.provider) " " (finding.kind) }
+                        (link(visit.url(finding.kind, &[("provider", finding.provider), ("id", &finding.id), mode]), id(&finding.id)))
+                    }
+                }
+                .end {
+                    (terms)
+                    @if let Some(entitlement) = granted {
+                        @let url = visit.url("revoke", &[("id", &subject.subject), ("entitlement", entitlement), mode]);
+                        (visit.post(&url, html! { button .small { "Revoke" } }))
+                    }
+                }
+            }
+            .line { (state) @if finding.mode == visit.mode { (grants(&finding.explanation)) } @else { (badge(finding.mode.as_str())) } }
+            (explanation(visit, &finding.explanation))
+        }
+    }
+}
+
+fn grant_form(visit: &Visit, subject: &str) -> Markup {
+    let controls = html! {
+        label { "Entitlement" input name="entitlement" required placeholder="pro" spellcheck="false" autocapitalize="none"; }
+        label { "Last day (blank: no end)" input type="date" name="through"; }
+        label { "Quantity" input type="number" name="quantity" value="1" min="1"; }
+        button { "Grant" }
+    };
+    visit.post(&visit.url("grant", &[("id", subject)]), controls)
+}
