@@ -117,16 +117,15 @@ pub async fn apply<O: Objects>(
     run(objects, rules, now, facts, refold, false).await
 }
 
-/// Like [`apply`], but gives the row of every object that it folds, changed or not, with all its links. A store
-/// compares them with its own, to find damage.
+/// Like [`apply`] with no facts, but gives the row of every object that it folds, changed or not, with all its links.
+/// A store compares them with its own, to find damage.
 pub async fn restate<O: Objects>(
     objects: &mut O,
     rules: &Rules,
     now: Timestamp,
-    facts: Vec<Fact>,
-    refold: Vec<Key>,
+    keys: Vec<Key>,
 ) -> Result<Changes, ApplyError<O::Error>> {
-    run(objects, rules, now, facts, refold, true).await
+    run(objects, rules, now, Vec::new(), keys, true).await
 }
 
 async fn run<O: Objects>(

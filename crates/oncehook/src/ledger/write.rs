@@ -20,7 +20,7 @@ use crate::store::{Sql, values};
 pub(crate) struct Entry<'a> {
     pub facts: Vec<Fact>,
     pub refold: Vec<Key>,
-    /// Also rewrites the rows and links that do not follow from their object's state.
+    /// Also rewrites the rows and links that do not follow from their object's state. It takes no `facts`.
     pub repair: bool,
     /// An event's `seq`, and an object that it is found under.
     pub mentions: Vec<(i64, &'a Key)>,
@@ -74,7 +74,7 @@ impl Engine {
         let mut rows = Rows::new(sql, last_seq.unwrap_or(0));
         let (rules, now) = (&setup.rules, timestamp(sql.now_ms));
         let changes = if entry.repair {
-            let whole = Box::pin(oncehook_ledger::restate(&mut rows, rules, now, entry.facts, entry.refold)).await?;
+            let whole = Box::pin(oncehook_ledger::restate(&mut rows, rules, now, entry.refold)).await?;
             Changes { rows: super::repair::differing(sql, whole.rows).await?, ..whole }
         } else {
             oncehook_ledger::apply(&mut rows, rules, now, entry.facts, entry.refold).await?

@@ -162,7 +162,6 @@ async fn a_stalled_handler_cannot_commit_a_second_time(rig: &Rig) -> Result {
     let meanwhile = async {
         rig.called(1).await;
         fleet.instance(0).signal("STOP");
-        rig.let_go();
         if rig.db().sql == Sql::Sqlite {
             // The frozen transaction holds the file's one lock, so nobody can overtake it.
             assert_eq!((fleet.send(1, &event).await, rig.calls()), (Some(503), 1));
@@ -171,6 +170,7 @@ async fn a_stalled_handler_cannot_commit_a_second_time(rig: &Rig) -> Result {
             assert_eq!((rig.calls(), rig.effects().await.len()), (2, 1));
         }
         fleet.instance(0).signal("CONT");
+        rig.let_go();
     };
     assert_eq!(tokio::join!(fleet.send(0, &event), meanwhile).0, Some(200));
     assert_eq!(rig.effects().await, ["* evt_1"]);
