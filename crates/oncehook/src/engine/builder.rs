@@ -130,7 +130,7 @@ impl EngineBuilder {
         let engine = Engine(Arc::new_cyclic(|weak: &Weak<Inner>| {
             let engine = weak.clone();
             Inner {
-                incoming: Batcher::new(&self.store, PATIENCE, move |batch| {
+                incoming: Batcher::new(&self.store, PATIENCE, self.store.batches_at_once(), move |batch| {
                     let engine = engine.upgrade().map(Engine);
                     async { engine.ok_or_else(|| Error::unavailable("it is closed"))?.commit(batch).await }
                 }),

@@ -18,7 +18,6 @@ const COPY_WAIT: Duration = Duration::from_secs(3);
 /// What follows from a request.
 #[derive(Debug)]
 #[must_use]
-#[expect(clippy::large_enum_variant, reason = "it is matched at once, never kept")]
 pub enum Begun {
     /// Send this answer.
     Answer(Reply),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -14,6 +14,8 @@ use crate::jobs::{Job, Lane};
 
 /// How often to look for work that another instance queued, or that has come due.
 const POLL: Duration = Duration::from_millis(250);
+/// How many jobs a crew may claim ahead for each that it can run.
+const MAX_AHEAD: usize = 3;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
 /// How long [`Worker::stop`] waits for running jobs before it hands them back.
@@ -48,8 +50,10 @@ impl Worker {
 pub(crate) struct Crew {
     pub lane: Lane,
     pub concurrency: usize,
-    pub run: Arc<dyn Fn(Job) -> BoxFuture<'static, bool> + Send + Sync>,
+    pub run: Run,
 }
+
+type Run = Arc<dyn Fn(Job) -> BoxFuture<'static, bool> + Send + Sync>;
 
 impl Engine {
     /// Starts delivering to destinations, and the [`upkeep`](Self::upkeep), on the current tokio runtime.
@@ -90,21 +94,30 @@ impl Engine {
         worker
     }
 
-    /// Claims only as many jobs as it can start at once, so that none waits under a lease.
     async fn run_crew(self, crew: Crew, mut stop: watch::Receiver<bool>) {
         let mut running = JoinSet::new();
+        let places = Arc::new(Semaphore::new(crew.concurrency));
         let work = async {
+            // How many jobs end in the time that a claim takes, so that their successors can be claimed meanwhile.
+            // A crew that is stuck ends none, and claims nothing that it cannot start.
+            let mut pace = 0;
             loop {
-                while running.try_join_next().is_some() {}
-                let free = crew.concurrency - running.len();
-                if free == 0 {
-                    running.join_next().await;
+                let wanted = (crew.concurrency + MAX_AHEAD * pace).saturating_sub(running.len());
+                if wanted <= pace {
+                    if !matches!(running.join_next().await, Some(Ok(true))) {
+                        pace = 0;
+                    }
                     continue;
                 }
-                match self.claim_from(&crew.lane, free).await {
+                match self.claim_from(&crew.lane, wanted).await {
                     Ok(jobs) => {
-                        let drained = jobs.len() < free;
-                        jobs.into_iter().for_each(|job| drop(running.spawn((crew.run)(job))));
+                        let ended =
+                            std::iter::from_fn(|| running.try_join_next()).filter(|ran| matches!(ran, Ok(true)));
+                        pace = ended.count().max(pace / 2).min(crew.concurrency);
+                        let drained = jobs.len() < wanted;
+                        for job in jobs {
+                            running.spawn(run_in_turn(job, places.clone(), crew.run.clone()));
+                        }
                         if drained {
                             let _ = timeout(POLL, crew.lane.woken()).await;
                         }
@@ -117,6 +130,7 @@ impl Engine {
             }
         };
         tokio::select! { () = work => {}, _ = stop.wait_for(|stop| *stop) => {} }
+        places.close();
         let _ = timeout(GRACE, async { while running.join_next().await.is_some() {} }).await;
         running.shutdown().await;
         let _ = timeout(PAUSE_AFTER_ERROR, self.0.jobs.flush()).await;
@@ -142,4 +156,11 @@ impl Engine {
         };
         tokio::select! { () = work => {}, _ = stop.wait_for(|stop| *stop) => {} }
     }
+}
+
+/// Says whether the job ran. One that gets no place soon is handed back, for another instance to take.
+async fn run_in_turn(job: Job, places: Arc<Semaphore>, run: Run) -> bool {
+    let Ok(Ok(_place)) = timeout(POLL, places.acquire()).await else { return false };
+    run(job).await;
+    true
 }

@@ -35,7 +35,7 @@ pub(super) enum Verdict {
 
 pub(super) fn batcher(store: &Store) -> Batcher<Option<Ending>, bool> {
     let weak = store.downgrade();
-    Batcher::new(store, KEEP_TRYING, move |batch: Vec<Arc<Option<Ending>>>| {
+    Batcher::new(store, KEEP_TRYING, 1, move |batch: Vec<Arc<Option<Ending>>>| {
         let store = weak();
         async move {
             let (store, started) = (store?, Instant::now());

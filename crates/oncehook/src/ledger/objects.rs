@@ -1,7 +1,6 @@
 //! The ledger's rows within one transaction, under the lock.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use futures_util::future::try_join5;
 use oncehook_core::Mode;
 use oncehook_ledger::{Key, Kind, Link, Objects, Row};
@@ -67,7 +66,7 @@ impl Objects for Rows<'_> {
 
 impl<'a> Rows<'a> {
     pub fn new(sql: &'a Sql, last_seq: i64) -> Self {
-        Self { sql, seqs: HashMap::new(), last_seq }
+        Self { sql, seqs: HashMap::default(), last_seq }
     }
 
     async fn find(&mut self, keys: impl Iterator<Item = &Key>) -> Result<()> {
@@ -89,15 +88,17 @@ impl<'a> Rows<'a> {
         let named: Vec<&Key> = targets.chain(mentions.iter().map(|(_, key)| *key)).collect();
         self.find(rows.iter().map(|row| &row.key).chain(named.iter().copied())).await?;
 
+        let last_old = self.last_seq;
         let (mut inserts, mut updates) = (Vec::new(), Vec::new());
         for row in rows {
             let (seq, fresh) = self.number(&row.key);
             if fresh { &mut inserts } else { &mut updates }.push(columns(seq, &row.key, Some(row)));
         }
+        let mut named_are_new = true;
         for key in named {
-            if let (seq, true) = self.number(key) {
-                inserts.push(columns(seq, key, None));
-            }
+            let (seq, fresh) = self.number(key);
+            named_are_new &= seq > last_old;
+            inserts.extend(fresh.then(|| columns(seq, key, None)));
         }
         let seq = |key: &Key| self.seqs[key];
         let links = |of: fn(&Row) -> &[Link]| -> Vec<_> {
@@ -106,7 +107,15 @@ impl<'a> Rows<'a> {
             };
             rows.iter().flat_map(|row| of(row).iter().map(move |one| link(row, one))).collect()
         };
-        let mentions: Vec<_> = mentions.iter().map(|(event, key)| values![seq(key), *event]).collect();
+        let (linked, unlinked) = (links(|row| &row.linked), links(|row| &row.unlinked));
+        let mut mentions: Vec<_> = mentions.iter().map(|(event, key)| (seq(key), *event)).collect();
+        mentions.sort_unstable();
+        mentions.dedup();
+        let mentions: Vec<_> = mentions.into_iter().map(|(object, event)| values![object, event]).collect();
+        // Rows about new objects cannot be there already, and Postgres inserts faster if it need not look.
+        let all_new = updates.is_empty() && named_are_new;
+        let insert =
+            |table| format!("insert into {table} {{rows}} {}", if all_new { "" } else { "on conflict do nothing" });
 
         let update = "insert into oncehook_objects {rows} on conflict (seq) do update set state = excluded.state,
             view = excluded.view, status = excluded.status, attention = excluded.attention, unowned = excluded.unowned,
@@ -114,13 +123,10 @@ impl<'a> Rows<'a> {
         try_join5(
             self.sql.execute_each("insert into oncehook_objects {rows}", &inserts),
             self.sql.execute_each(update, &updates),
-            self.sql.execute_each(
-                "delete from oncehook_links where (target, kind, created_at, object) {in}",
-                &links(|row| &row.unlinked),
-            ),
             self.sql
-                .execute_each("insert into oncehook_links {rows} on conflict do nothing", &links(|row| &row.linked)),
-            self.sql.execute_each("insert into oncehook_mentions {rows} on conflict do nothing", &mentions),
+                .execute_each("delete from oncehook_links where (target, kind, created_at, object) {in}", &unlinked),
+            self.sql.execute_each(&insert("oncehook_links"), &linked),
+            self.sql.execute_each(&insert("oncehook_mentions"), &mentions),
         )
         .await
         .map(drop)

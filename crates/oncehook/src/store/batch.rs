@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::Store;
@@ -11,6 +13,8 @@ use crate::error::{Error, Result};
 const MAX_WAITING: usize = 8192;
 const MAX_WAITING_BYTES: usize = 64 << 20;
 const MAX_BATCH: usize = 512;
+/// A smaller batch does better to wait for the one ahead, and grow.
+const WORTH_OVERLAPPING: usize = 24;
 
 pub(crate) struct Batcher<I, O> {
     queue: mpsc::Sender<Waiting<I, O>>,
@@ -26,9 +30,11 @@ struct Waiting<I, O> {
 
 impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
     /// `commit` gives one result for each item. Items that have waited longer than `shelf_life` are dropped.
+    /// Up to `at_once` batches are under way together; with one, items are committed in order.
     pub fn new<F>(
         store: &Store,
         shelf_life: Duration,
+        at_once: usize,
         commit: impl Fn(Vec<Arc<I>>) -> F + Send + Sync + 'static,
     ) -> Self
     where
@@ -36,23 +42,19 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
     {
         let (queue, mut waiting) = mpsc::channel::<Waiting<I, O>>(MAX_WAITING);
         store.spawn(async move {
-            let mut batch = Vec::new();
-            while waiting.recv_many(&mut batch, MAX_BATCH).await > 0 {
-                let now = Instant::now();
-                batch.retain(|one| now - one.since < shelf_life);
-                if batch.is_empty() {
+            let (mut batch, mut running) = (Vec::new(), FuturesUnordered::new());
+            loop {
+                let room = running.len() < at_once;
+                if room && batch.len() >= if running.is_empty() { 1 } else { WORTH_OVERLAPPING } {
+                    batch.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(MAX_BATCH - batch.len()));
+                    running.push(answer_all(std::mem::take(&mut batch), shelf_life, &commit));
                     continue;
                 }
-                match commit(batch.iter().map(|one| one.item.clone()).collect()).await {
-                    Ok(results) => batch.drain(..).zip(results).for_each(|(one, result)| one.answer(Ok(result))),
-                    // One bad row must not fail its neighbours.
-                    Err(Error::Data(_)) if batch.len() > 1 => {
-                        for one in batch.drain(..) {
-                            let result = commit(vec![one.item.clone()]).await;
-                            one.answer(result.map(|mut results| results.remove(0)));
-                        }
-                    }
-                    Err(error) => batch.drain(..).for_each(|one| one.answer(Err(error.clone()))),
+                let space = MAX_BATCH - batch.len();
+                tokio::select! {
+                    Some(()) = running.next() => {}
+                    1.. = waiting.recv_many(&mut batch, space), if room => {}
+                    else => return,
                 }
             }
         });
@@ -66,6 +68,28 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
             let _ = self.queue.try_send(Waiting { item: Arc::new(item), since: Instant::now(), answer, _bytes });
         }
         async { answered.await.unwrap_or_else(|_| Err(Error::unavailable("it is too far behind"))) }
+    }
+}
+
+async fn answer_all<I, O, F>(mut batch: Vec<Waiting<I, O>>, shelf_life: Duration, commit: impl Fn(Vec<Arc<I>>) -> F)
+where
+    F: Future<Output = Result<Vec<O>>>,
+{
+    let now = Instant::now();
+    batch.retain(|one| now - one.since < shelf_life);
+    if batch.is_empty() {
+        return;
+    }
+    match commit(batch.iter().map(|one| one.item.clone()).collect()).await {
+        Ok(results) => batch.into_iter().zip(results).for_each(|(one, result)| one.answer(Ok(result))),
+        // One bad row must not fail its neighbours.
+        Err(Error::Data(_)) if batch.len() > 1 => {
+            for one in batch {
+                let result = commit(vec![one.item.clone()]).await;
+                one.answer(result.map(|mut results| results.remove(0)));
+            }
+        }
+        Err(error) => batch.into_iter().for_each(|one| one.answer(Err(error.clone()))),
     }
 }
 

@@ -44,6 +44,10 @@ trait Driver: Send + Sync {
     fn drop_old_copies(&self) -> BoxFuture<'_, Result<bool>> {
         Box::pin(async { Ok(true) })
     }
+    /// How many batches of events are worth writing at the same time.
+    fn batches_at_once(&self) -> usize {
+        1
+    }
     /// A query that gives a row once the first migration has run.
     fn installed_query(&self) -> &'static str;
     /// The scripts that lead to each format version.
@@ -116,6 +120,10 @@ impl Store {
         let driver = driver(runtime.clone())?;
         let (migrated, clock) = Default::default();
         Ok(Self(Arc::new(Inner { driver, may_create, migrated, clock, runtime, _stop_thread: stop })))
+    }
+
+    pub(crate) fn batches_at_once(&self) -> usize {
+        self.0.driver.batches_at_once()
     }
 
     pub(crate) fn clock(&self) -> &Clock {

@@ -90,6 +90,11 @@ impl Driver for Postgres {
         }))
     }
 
+    /// One inserts its events while the other holds the lock.
+    fn batches_at_once(&self) -> usize {
+        2
+    }
+
     fn installed_query(&self) -> &'static str {
         // Not `to_regclass`, whose cache can miss a table that was made while this transaction waited for the lock.
         "select 1 from pg_catalog.pg_tables where schemaname = 'oncehook' and tablename = 'meta'"

@@ -18,6 +18,7 @@ create table oncehook_events (
 create unique index oncehook_events_id on oncehook_events (source, id);
 create index oncehook_events_source on oncehook_events (source);
 create index oncehook_events_type on oncehook_events (type);
+create index oncehook_events_warned on oncehook_events (seq) where warning is not null;
 
 -- Apart from its event, which outlives it. An LZ4 block after its length, as four little-endian bytes.
 create table oncehook_payloads (event integer primary key, body blob not null);
@@ -42,6 +43,7 @@ create index oncehook_jobs_due on oncehook_jobs (queue, state, due_at);
 create unique index oncehook_jobs_event on oncehook_jobs (event, queue) where event is not null;
 create index oncehook_jobs_stream on oncehook_jobs (queue, stream, state) where stream is not null;
 create index oncehook_jobs_failed on oncehook_jobs (event) where error is not null;
+create index oncehook_jobs_errors on oncehook_jobs (queue, state, seq) where error is not null;
 
 create table oncehook_attempts (
     seq integer primary key,

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
+use tokio::runtime::Handle;
 
 use crate::error::{Error, Result};
 
@@ -32,8 +33,8 @@ pub(super) fn reader(path: &Path, may_create: bool) -> Result<Connection> {
     open(path)
 }
 
-pub(super) fn writer(path: &Path) -> Result<Connection> {
-    let connection = open(path)?;
+pub(super) fn writer(path: &Path, runtime: Handle) -> Result<Connection> {
+    let mut connection = open(path)?;
     // Changing the journal mode does not wait for locks by itself.
     for tries in 0.. {
         match connection.execute_batch("pragma journal_mode = wal") {
@@ -47,9 +48,10 @@ pub(super) fn writer(path: &Path) -> Result<Connection> {
         }
     }
     connection.execute_batch(
-        "pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory; pragma secure_delete = on;
-         pragma cache_size = -32000; pragma wal_autocheckpoint = 8000; pragma journal_size_limit = 134217728",
+        "pragma temp_store = memory; pragma secure_delete = on;
+         pragma cache_size = -16000; pragma journal_size_limit = 67108864",
     )?;
+    super::checkpoint::in_background(&mut connection, path, runtime)?;
     Ok(connection)
 }
 
@@ -67,7 +69,7 @@ fn create(path: &Path) -> std::io::Result<()> {
     }
 }
 
-fn open(path: &Path) -> Result<Connection> {
+pub(super) fn open(path: &Path) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut connection = Connection::open_with_flags(path, flags)
         .map_err(|error| Error::Setup(format!("cannot open {}: {error}", path.display())))?;
@@ -78,6 +80,7 @@ fn open(path: &Path) -> Result<Connection> {
     }))?;
     // Without this, binding a new value can make SQLite plan the statement again.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    connection.execute_batch("pragma synchronous = full; pragma fullfsync = on")?;
     connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }

@@ -1,5 +1,6 @@
 //! SQLite: one connection that writes, on the store's thread, and a few that read.
 
+mod checkpoint;
 mod connect;
 
 use std::path::{Path, PathBuf};
@@ -69,7 +70,7 @@ impl Driver for Sqlite {
         Box::pin(async {
             let mut turn = self.writer.clone().lock_owned().await;
             if turn.is_none() {
-                *turn = Some(connect::writer(&self.readers.path)?);
+                *turn = Some(connect::writer(&self.readers.path, self.runtime.clone())?);
             }
             let writing = Writing { turn: Mutex::new(turn) };
             writing.with(|connection| connection.prepare_cached("begin immediate")?.execute([]))?;
