@@ -5,4 +5,5 @@ mod api;
 mod commands;
 mod connections;
 mod serve;
+mod situations;
 mod support;

@@ -1,0 +1,183 @@
+//! "Erase this customer."
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{PROVIDERS, Shop, field, holds_pro, post, story, story_at};
+use crate::support::{Server, eventually};
+
+on_both_databases!(every_providers_data_goes, nothing_brings_it_back, other_subjects_keep_theirs);
+
+/// How many of these events still have their payload.
+fn kept(server: &Server, source: &str, ids: &[String]) -> usize {
+    ids.iter().filter(|id| server.api(&format!("GET /v1/events/{source}/{id}/raw"), "").status == 200).count()
+}
+
+/// The part of the buyer's email that is like no other text.
+fn email(events: &[Value]) -> String {
+    let text = Value::from(events).to_string();
+    text[text.find("buyer-").unwrap()..][..12].into()
+}
+
+fn stripe_event(id: &str, kind: &str, object: Value) -> Value {
+    json!({"id": id, "object": "event", "type": kind, "livemode": true, "created": Timestamp::now().as_second() - 60,
+        "data": {"object": object}})
+}
+
+fn edited(events: &[Value], from: &str, to: &str) -> Vec<Value> {
+    serde_json::from_str(&Value::from(events).to_string().replace(from, to)).unwrap()
+}
+
+fn every_providers_data_goes(shop: &Shop) {
+    let (Shop { project, outside, .. }, server) = (shop, shop.project.serve(""));
+    outside.world().app_is_down = true;
+    let (mut own, mut others) = (Vec::new(), Vec::new());
+    for provider in PROVIDERS {
+        for name in ["subscription", "refund"] {
+            own.push((provider, post(&server, provider, &story(provider, name, Some("zoë"), 1))));
+            others.push((provider, post(&server, provider, &story(provider, name, Some("zoë_2"), 2))));
+        }
+    }
+    let order = story("stripe", "order", Some("zoë"), 1);
+    let (address, customer) = (email(&order), field(&order, "checkout.session", "customer"));
+    let unlisted = [
+        stripe_event("evt_a", "customer.updated", json!({"id": customer, "email": address})),
+        stripe_event("evt_b", "payment_method.attached", json!({"id": "pm_1", "customer": customer})),
+        stripe_event("evt_c", "payment_method.detached", json!({"id": "pm_1", "billing_details": {"email": address}})),
+        stripe_event(
+            "evt_d",
+            "customer.created",
+            json!({"id": "cus_idle", "email": address, "metadata": {"subject": "zoë"}}),
+        ),
+    ];
+    let in_test_mode = edited(&story("stripe", "order", Some("zoë"), 3), r#""livemode":true"#, r#""livemode":false"#);
+    let seller = story("stripe", "seller", Some("zoë"), 4);
+    own.push(("stripe", post(&server, "stripe", &[&unlisted[..], &in_test_mode, &seller].concat())));
+    shop.settle(&server);
+
+    let count =
+        |events: &[(&str, Vec<String>)]| events.iter().map(|(source, ids)| kept(&server, source, ids)).sum::<usize>();
+    let (all, mut before) = (count(&own), server.get("/v1/subjects/zo%C3%AB"));
+    assert_eq!(project.json("erase zoë --dry-run")["payloads"], all);
+    assert!(count(&own) == all && shop.stores(&address) && shop.stores(&email(&in_test_mode)));
+    let erased = project.json("erase zoë");
+    assert_eq!((&erased["payloads"], &erased["cancelled_jobs"]), (&all.into(), &all.into()), "{erased}");
+    assert!(erased["notices"].as_u64() > Some(0) && erased["renewing"][0].is_string(), "{erased}");
+    assert_eq!((count(&own), count(&others)), (0, others.iter().map(|(_, ids)| ids.len()).sum()));
+    assert!(!shop.stores(&address) && !shop.stores(&email(&in_test_mode)));
+    assert!(shop.stores(&email(&story("stripe", "order", None, 2))));
+
+    let emails = before["orders"].as_array_mut().unwrap().iter_mut().map(|order| order["email"].take());
+    let emails: Vec<_> = emails.filter_map(|email| Some(email.as_str()?[..12].to_owned())).collect();
+    assert!(emails.len() == 3 && !emails.iter().any(|email| shop.stores(email)), "{emails:?}");
+    assert_eq!(server.get("/v1/subjects/zo%C3%AB"), before);
+    assert_eq!(server.get("/v1/events/stripe/evt_a")["attempts"][1]["error"], "cancelled: its subject was erased");
+    assert_eq!(project.json("erase zoë")["payloads"], 0);
+    assert!(project.run("erase nobody").contains("Nothing is stored under this subject"));
+
+    // Its notices are still owed, and go out without the email.
+    outside.world().app_is_down = false;
+    project.run("replay --failed");
+    shop.settle(&server);
+    let delivered = outside.world().delivered.clone();
+    assert!(delivered.iter().any(|body| body["type"] == "order.paid" && body["data"]["subject"] == "zoë"));
+    assert!(!Value::from(delivered).to_string().contains(&address));
+}
+
+fn nothing_brings_it_back(shop: &Shop) {
+    let (Shop { project, outside, .. }, server) = (shop, shop.project.serve(""));
+    let (order, refund) = (story("stripe", "order", Some("ws"), 1), story("stripe", "refund", Some("ws"), 1));
+    let (missed, only_synced) = (story("stripe", "order", Some("ws"), 2), story("stripe", "order", Some("ws"), 3));
+    // Its first events name no owner, and are stored before the Checkout Session shows whose they are.
+    let mut unknown = edited(&story("stripe", "subscription", Some("ws"), 4), r#"{"subject":"ws"}"#, "{}");
+    let customer =
+        json!({"object": "customer", "id": field(&unknown, "subscription", "customer"), "email": email(&unknown)});
+    unknown.insert(0, stripe_event("evt_customer", "customer.created", customer));
+    let unowned = story("stripe", "order", None, 5);
+    let mut ids =
+        [post(&server, "stripe", &order), post(&server, "stripe", &unowned), post(&server, "stripe", &unknown[..4])]
+            .concat();
+    shop.settle(&server);
+    assert_eq!(server.api("DELETE /v1/subjects/ws?dry_run=true", "").json()["payloads"], 2);
+    assert_eq!(server.api("DELETE /v1/subjects/ws", "").json()["payloads"], 2);
+    outside.world().delivered.clear();
+
+    ids.extend(post(&server, "stripe", &[&order[..], &unknown[4..]].concat()));
+    eventually("the server has extended the erasure", || {
+        (kept(&server, "stripe", &ids) == unowned.len()).then_some(())
+    });
+    outside.happen(&[&refund[..], &missed].concat());
+    assert_eq!(project.json("backfill stripe --since 1d")["new"], 4);
+    outside.happen(&only_synced);
+    project.run("sync stripe");
+    project.write(
+        "a.csv",
+        format!("provider,customer,subject\nstripe,{},ws", field(&unowned, "payment_intent", "customer")),
+    );
+    project.run("link a.csv");
+    project.run("rebuild");
+    shop.settle(&server);
+
+    let events = server.get("/v1/events")["data"].take();
+    let all: Vec<String> =
+        events.as_array().unwrap().iter().map(|event| event["id"].as_str().unwrap().into()).collect();
+    assert_eq!((all.len(), kept(&server, "stripe", &all)), (13, 0));
+    for events in [&order, &missed, &only_synced, &unknown, &unowned] {
+        eventually("the email is gone", || (!shop.stores(&email(events))).then_some(()));
+    }
+    let orders = server.get("/v1/orders?subject=ws")["data"].take();
+    assert_eq!(orders.as_array().unwrap().iter().map(|order| order["refunded"].as_i64().unwrap()).sum::<i64>(), 1900);
+    assert_eq!(orders.as_array().unwrap().len(), 4);
+    assert!(outside.world().delivered.iter().all(|body| body["object"] != "event" && body["data"]["email"].is_null()));
+
+    // The same customer comes back, and is served as any other.
+    let again = story_at("stripe", "order", Some("ws"), 6, Timestamp::now() + SignedDuration::from_secs(20));
+    let customer = |events: &[Value]| field(events, "payment_intent", "customer");
+    let again = edited(&again, &customer(&again), &customer(&order));
+    let ids = post(&server, "stripe", &again);
+    outside.happen(&story("stripe", "order", Some("ws"), 7));
+    project.run("backfill stripe --since 1d");
+    shop.settle(&server);
+    assert_eq!(kept(&server, "stripe", &ids), 2);
+    let paid =
+        |body: &Value| body["type"] == "order.paid" && body["data"]["email"].to_string().contains(&email(&again));
+    assert!(outside.world().delivered.iter().any(paid));
+    assert!(server.get("/v1/subjects/ws").to_string().contains(&email(&again)));
+}
+
+fn other_subjects_keep_theirs(shop: &Shop) {
+    let (project, server) = (&shop.project, shop.project.serve(""));
+    let (first, second) = (story("stripe", "order", Some("a"), 1), story("stripe", "order", Some("b"), 2));
+    let shared = field(&first, "payment_intent", "customer");
+    let second = edited(&second, &field(&second, "payment_intent", "customer"), &shared);
+    let customer = stripe_event("evt_customer", "customer.updated", json!({"id": shared}));
+    let seller = story("stripe", "seller", Some("a"), 3);
+    let mut sale = story("stripe", "order", Some("c"), 4);
+    sale.iter_mut().for_each(|event| event["account"] = seller[0]["account"].clone());
+    let ids = [&first[..], &second, &[customer], &seller, &sale].map(|events| post(&server, "stripe", events));
+    let remaining = || ids.each_ref().map(|ids| kept(&server, "stripe", ids));
+
+    let output = project.run("erase a");
+    assert!(output.contains(&format!("{shared} and its own events, since it also pays for b")), "{output}");
+    assert!(output.contains("2 payloads about somebody else's purchase"), "{output}");
+    project.run("rebuild");
+    assert_eq!(remaining(), [0, 2, 1, 0, 2]);
+    assert!(server.get("/v1/subjects/b").to_string().contains(&email(&second)) && holds_pro(&server, "b"));
+    assert_eq!(project.json("erase b")["shared_customers"], json!([]));
+    assert_eq!(remaining(), [0, 0, 0, 0, 2]);
+}
+
+/// SQLite moves rows between pages as a table grows and shrinks, and that must leave no copy behind.
+#[test]
+fn no_bytes_remain_in_a_busy_sqlite_file() {
+    let shop = Shop::new(None);
+    let server = shop.project.serve("");
+    let orders: Vec<_> = (0..150).map(|seed| story("stripe", "refund", Some(&format!("ws_{seed}")), seed)).collect();
+    for step in 0..4 {
+        orders.iter().for_each(|events| drop(post(&server, "stripe", &events[step..=step])));
+    }
+    for seed in (0..150).map(|n| n * 7 % 150) {
+        assert_eq!(server.api(&format!("DELETE /v1/subjects/ws_{seed}"), "").json()["payloads"], 4);
+        assert!(!shop.stores(&email(&orders[seed])), "ws_{seed}");
+    }
+}

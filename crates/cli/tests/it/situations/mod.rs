@@ -1,0 +1,147 @@
+//! Adopting, recovering and erasing, each from end to end on both databases.
+
+/// Runs each case on SQLite and on Postgres.
+macro_rules! on_both_databases {
+    ($($case:ident),+) => {$(
+        mod $case {
+            #[test]
+            fn sqlite() {
+                super::$case(&super::Shop::new(None));
+            }
+
+            #[test]
+            #[ignore = "needs Postgres: run scripts/test"]
+            fn postgres() {
+                super::$case(&super::Shop::new(Some(stringify!($case))));
+            }
+        }
+    )+};
+}
+
+mod adopting;
+mod erasing;
+mod recovering;
+mod sdks;
+mod stand_in;
+
+use std::process::Command;
+
+use jiff::{SignedDuration, Timestamp};
+use oncehook::ledger::stories::{Options, Story};
+use oncehook::{Identity, Mode, Source, SourceSettings};
+use serde_json::Value;
+
+use self::stand_in::{KEY, StandIn};
+use crate::support::{Project, SECRET, Server, TOKEN, eventually};
+
+const PROVIDERS: [&str; 5] = ["stripe", "lemonsqueezy", "revenuecat", "paddle", "polar"];
+
+/// A project with every billing provider, and stand-ins for their APIs and for the app.
+struct Shop {
+    project: Project,
+    outside: StandIn,
+    postgres: Option<String>,
+}
+
+impl Shop {
+    fn new(postgres: Option<&str>) -> Self {
+        let postgres = postgres.map(|name| {
+            let (url, name) = (std::env::var("TEST_POSTGRES_URL").unwrap(), format!("s{}_{name}", std::process::id()));
+            psql(&url, &format!("create database {name:.60}"));
+            format!("{}/{name:.60}", url.rsplit_once('/').unwrap().0)
+        });
+        let shop = Self { project: Project::empty(), outside: StandIn::start(), postgres };
+        shop.configure("");
+        shop
+    }
+
+    /// The key is in `.env`, where only commands look for it. `stripe` adds settings to that source.
+    fn configure(&self, stripe: &str) {
+        let (base, database) = (&self.outside.url, self.postgres.as_deref().unwrap_or("sqlite://oncehook.db"));
+        let source = |name| {
+            let more = if name == "stripe" { stripe } else { "" };
+            format!("[sources.{name}]\nsecret = '{SECRET}'\nmode = 'live'\napi_base = '{base}'\n{more}\n")
+        };
+        let config = format!(
+            "api_token = '{TOKEN}'\ndatabase = '{database}'\n{}
+            [destinations.app]\nurl = '{base}/app'\nsecret = 'whsec_c2VjcmV0LWZvci10aGUtYXBwLWluLXRoZS10ZXN0cw=='
+            notices = ['*']\nretry = []
+            [products.pro]\nentitlements = ['pro']\nstripe = ['price_pro']\nlemonsqueezy = [11]
+            [products.lifetime]\nentitlements = ['pro']\nprices = {{ usd = 1900 }}\nlemonsqueezy = [22]
+            paddle = ['22']\npolar = ['22']",
+            PROVIDERS.map(source).concat()
+        );
+        self.project.write("oncehook.toml", config);
+        self.project.write(".env", format!("STRIPE_SECRET_KEY={KEY}\nLEMONSQUEEZY_API_KEY={KEY}\n"));
+    }
+
+    /// Waits until the app has been sent all that is owed.
+    fn settle(&self, server: &Server) {
+        let none = |status| server.get(&format!("/v1/jobs?status={status}"))["data"][0].is_null();
+        eventually("nothing is waiting", || (none("received") && none("processing") && none("received")).then_some(()));
+    }
+
+    /// Whether the text is anywhere in the SQLite files, or in any row on Postgres.
+    fn stores(&self, text: &str) -> bool {
+        let bytes = match &self.postgres {
+            None => ["oncehook.db", "oncehook.db-wal"]
+                .map(|file| std::fs::read(self.project.path(file)).unwrap_or_default())
+                .concat(),
+            Some(url) => {
+                let tables = ["meta", "events", "payloads", "jobs", "attempts", "objects"];
+                let rows = tables.map(|table| format!("select t::text from oncehook.{table} t")).join(" union all ");
+                psql(url, &format!("set bytea_output = escape; {rows}"))
+            }
+        };
+        String::from_utf8_lossy(&bytes).contains(text)
+    }
+}
+
+fn psql(url: &str, sql: &str) -> Vec<u8> {
+    let output = Command::new("psql").args([url, "-qXAtc", sql]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// A built-in story about the catalog's products, which ended an hour ago.
+fn story(provider: &str, name: &str, subject: Option<&str>, seed: u64) -> Vec<Value> {
+    story_at(provider, name, subject, seed, Timestamp::now() - SignedDuration::from_hours(1))
+}
+
+fn story_at(provider: &str, name: &str, subject: Option<&str>, seed: u64, now: Timestamp) -> Vec<Value> {
+    let once = matches!(name, "order" | "refund" | "dispute");
+    let price = match provider {
+        _ if once => "22",
+        "stripe" => "price_pro",
+        _ => "11",
+    };
+    let (subject, price, product) = (subject.map(Into::into), Some(price.into()), once.then(|| "lifetime".into()));
+    let messages = Story::new(provider, name, &Options { subject, price, product, seed, now, ..Options::default() });
+    messages.unwrap().iter().map(|message| serde_json::from_str(&message.body).unwrap()).collect()
+}
+
+/// Posts events as their provider would, and returns the id that each was given.
+fn post(server: &Server, provider: &str, events: &[Value]) -> Vec<String> {
+    let settings = SourceSettings { secrets: vec![SECRET.into()], mode: Some(Mode::Live), ..SourceSettings::default() };
+    let source = Source::from_settings(provider, &settings).unwrap();
+    let post = |event: &Value| {
+        let identity = Identity { id: Some(format!("msg_{}", fastrand::u64(..))), ..Identity::default() };
+        let headers = source.sign_as(event.to_string().as_bytes(), &identity, Timestamp::now());
+        let headers = headers.iter().map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap()));
+        let answer =
+            server.request(&format!("POST /webhooks/{provider}"), &headers.collect::<String>(), &event.to_string());
+        assert_eq!(answer.status, 200, "{}", answer.body);
+        answer.json()["id"].as_str().unwrap().to_owned()
+    };
+    events.iter().map(post).collect()
+}
+
+/// A field of the first Stripe object of this type in some events.
+fn field(events: &[Value], kind: &str, name: &str) -> String {
+    let object = events.iter().map(|event| &event["data"]["object"]).find(|object| object["object"] == kind);
+    object.unwrap()[name].as_str().unwrap().into()
+}
+
+fn holds_pro(server: &Server, subject: &str) -> bool {
+    server.get(&format!("/v1/subjects/{subject}"))["entitlements"]["pro"].is_object()
+}
