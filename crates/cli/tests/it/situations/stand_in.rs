@@ -109,7 +109,9 @@ async fn api(State(world): State<Arc<Mutex<World>>>, uri: Uri, headers: HeaderMa
     let mut world = world.lock().unwrap();
     let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap());
     let query: Query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-    let mut parameters: Vec<_> = query.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+    // Lemon Squeezy's SDK always adds an empty `include`.
+    let given = query.iter().filter(|(_, value)| !value.is_empty());
+    let mut parameters: Vec<_> = given.map(|(name, value)| format!(" {name}={value}")).collect();
     parameters.extend(
         ["stripe-account", "stripe-version"].iter().filter_map(|name| Some(format!(" {name}:{}", header(name)?))),
     );
