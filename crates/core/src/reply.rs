@@ -56,6 +56,16 @@ impl Reply {
         Self::from(&Refusal::TooLarge { limit })
     }
 
+    /// 408: the body did not arrive in time.
+    pub fn slow_body() -> Self {
+        Self::error(408, "slow_body", "The body did not arrive within 30 seconds.")
+    }
+
+    /// 400: the connection ended before the body did.
+    pub fn incomplete_body() -> Self {
+        Self::error(400, "incomplete_body", "The body ended early. Send it again.")
+    }
+
     /// 405: the request is not a POST.
     pub fn method_not_allowed() -> Self {
         Self::error(405, "method_not_allowed", "Webhooks are sent with POST.")

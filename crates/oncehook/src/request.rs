@@ -55,7 +55,7 @@ pub(crate) async fn read<B: Body>(source: &Source, request: Request<B>) -> Resul
         return Err(Stop::Refused(Refusal::TooLarge { limit: source.max_body() }));
     }
     let collecting = collect(body, announced.unwrap_or(0) as usize, source.max_body());
-    let slow = |_| Stop::Answered(Reply::error(408, "slow_body", "The body did not arrive within 30 seconds."));
+    let slow = |_| Stop::Answered(Reply::slow_body());
     let (body, _memory) = tokio::time::timeout(BODY_TIMEOUT, collecting).await.map_err(slow)??;
     Ok(Read { headers: head.headers, body, _memory })
 }
@@ -70,7 +70,7 @@ async fn collect<B: Body>(
     let mut bytes = Vec::with_capacity(announced.min(SMALL_BODY));
     let mut memory: Option<SemaphorePermit<'static>> = None;
     while let Some(frame) = body.frame().await {
-        let cut = |_| Stop::Answered(Reply::error(400, "incomplete_body", "The body ended early. Send it again."));
+        let cut = |_| Stop::Answered(Reply::incomplete_body());
         let Ok(data) = frame.map_err(cut)?.into_data() else { continue };
         let length = bytes.len() + data.remaining();
         if length > limit {

@@ -1,0 +1,91 @@
+//! Options as TypeScript spells them. Unknown ones are refused, so that a misspelt option is never ignored.
+
+use std::time::Duration;
+
+use oncehook_core::{Algorithm, Encoding, HmacSettings, Mode, Source, SourceSettings};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Failure;
+
+/// A provider with its secrets, and the name of the source.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SourceOptions {
+    provider: String,
+    name: String,
+    /// Untyped, so that no error about its type quotes it.
+    #[serde(default)]
+    secret: Value,
+    tolerance_ms: Option<u64>,
+    max_body_bytes: Option<usize>,
+    mode: Option<Mode>,
+    url: Option<String>,
+    hmac: Option<HmacOptions>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct HmacOptions {
+    header: String,
+    algorithm: Algorithm,
+    encoding: Encoding,
+    prefix: String,
+    id_header: Option<String>,
+    id_field: Option<String>,
+    type_header: Option<String>,
+    type_field: Option<String>,
+}
+
+impl SourceOptions {
+    /// Checks the options.
+    pub fn build(self) -> Result<Source, Failure> {
+        let wrong = |cause: &dyn std::fmt::Display| Failure::setup(format!("source {:?}: {cause}", self.name));
+        let listed = self.secret.as_array().map_or(std::slice::from_ref(&self.secret), Vec::as_slice);
+        let secrets = listed.iter().map(|secret| secret.as_str().map(str::to_owned)).collect::<Option<_>>();
+        let unset = "`secret` is undefined or not a string: check that its environment variable is set here";
+        let settings = SourceSettings {
+            provider: Some(self.provider),
+            secrets: secrets.ok_or_else(|| wrong(&unset))?,
+            tolerance: self.tolerance_ms.map(Duration::from_millis),
+            max_body: self.max_body_bytes,
+            mode: self.mode,
+            url: self.url,
+            hmac: self.hmac.map(HmacSettings::from),
+        };
+        Source::from_settings(&self.name, &settings).map_err(|error| wrong(&error))
+    }
+}
+
+impl From<HmacOptions> for HmacSettings {
+    fn from(options: HmacOptions) -> Self {
+        let HmacOptions { header, algorithm, encoding, prefix, id_header, id_field, type_header, type_field } = options;
+        Self { header, algorithm, encoding, prefix, id_header, id_field, type_header, type_field }
+    }
+}
+
+/// A webhook on a claim store.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ClaimOptions<S> {
+    /// Who sends it.
+    pub source: SourceOptions,
+    /// Where its claims are kept.
+    pub store: S,
+    /// Whether test events that reach live endpoints are handled.
+    #[serde(default)]
+    pub mode: Mode,
+    idempotency_ttl_ms: Option<std::num::NonZeroU64>,
+    lease_ms: Option<std::num::NonZeroU64>,
+}
+
+impl<S> ClaimOptions<S> {
+    /// Applies the ttl and the lease, where they are given, to `target`.
+    pub fn timed<T>(&self, target: T, with_ttl: fn(T, Duration) -> T, with_lease: fn(T, Duration) -> T) -> T {
+        let settings = [(self.idempotency_ttl_ms, with_ttl), (self.lease_ms, with_lease)];
+        settings.into_iter().fold(target, |target, (ms, set)| match ms {
+            Some(ms) => set(target, Duration::from_millis(ms.get())),
+            None => target,
+        })
+    }
+}

@@ -1,0 +1,207 @@
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::header::CONTENT_LENGTH;
+use http_body_util::Full;
+use napi::bindgen_prelude::PromiseRaw;
+use napi::{Either, Env};
+use napi_derive::napi;
+use oncehook::ledger::{Billing, Product};
+use oncehook::{Begun, Mode, Store};
+use oncehook_bridge::{Failure, SourceOptions, header_map, parse};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use crate::job::Job;
+use crate::routes::{self, Answer};
+use crate::{failed, json, ledger, thrown};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Options {
+    database: String,
+    sources: BTreeMap<String, SourceOptions>,
+    /// Types, by source.
+    events: BTreeMap<String, Vec<String>>,
+    on: Vec<String>,
+    tasks: Vec<String>,
+    /// Present if the engine keeps the ledger.
+    products: Option<BTreeMap<String, Product>>,
+    subject_keys: Option<Vec<String>>,
+    #[serde(default)]
+    access_while_past_due: bool,
+    #[serde(default)]
+    mode: Mode,
+    lease_ms: Option<u64>,
+    retry_ms: Option<Vec<u64>>,
+    retention_ms: Option<u64>,
+    api_token: Option<String>,
+    cron_secret: Option<String>,
+}
+
+/// Engines on one database share its thread and connections, however often a module is loaded again.
+fn shared_store(url: &str) -> Result<Arc<Store>, oncehook::Error> {
+    static STORES: Mutex<BTreeMap<String, Weak<Store>>> = Mutex::new(BTreeMap::new());
+    let mut stores = STORES.lock();
+    if let Some(store) = stores.get(url).and_then(Weak::upgrade) {
+        return Ok(store);
+    }
+    let store = Arc::new(Store::open(url)?);
+    stores.retain(|_, store| store.strong_count() > 0);
+    stores.insert(url.into(), Arc::downgrade(&store));
+    Ok(store)
+}
+
+pub struct Shared {
+    pub engine: oncehook::Engine,
+    pub api_token: Option<String>,
+    pub cron_secret: Option<String>,
+    pub router: OnceLock<axum::Router>,
+    _store: Arc<Store>,
+}
+
+impl Shared {
+    fn new(options: Options) -> napi::Result<Self> {
+        let sources = options.sources.into_values().map(SourceOptions::build);
+        let sources = sources.collect::<Result<Vec<_>, _>>().map_err(thrown)?;
+        let store = shared_store(&options.database).map_err(failed)?;
+        let mut builder = oncehook::Engine::builder(Store::clone(&store)).mode(options.mode).handle_notices(options.on);
+        builder = sources.into_iter().fold(builder, |builder, source| builder.source(source));
+        builder = options.events.iter().fold(builder, |builder, (source, types)| builder.handle_events(source, types));
+        builder = options.tasks.iter().fold(builder, |builder, name| builder.handle_task(name));
+        if let Some(products) = options.products {
+            let subject_keys = options.subject_keys.unwrap_or(Billing::default().subject_keys);
+            let access_while_past_due = options.access_while_past_due;
+            builder = builder.billing(Billing { products, subject_keys, access_while_past_due });
+        }
+        if let Some(ms) = options.lease_ms {
+            builder = builder.lease(Duration::from_millis(ms));
+        }
+        if let Some(ms) = options.retention_ms {
+            builder = builder.retention(Duration::from_millis(ms));
+        }
+        if let Some(pauses) = options.retry_ms {
+            builder = builder.retry(pauses.into_iter().map(Duration::from_millis).collect());
+        }
+        let (api_token, cron_secret) = (options.api_token, options.cron_secret);
+        Ok(Self {
+            engine: builder.build().map_err(failed)?,
+            api_token,
+            cron_secret,
+            router: OnceLock::new(),
+            _store: store,
+        })
+    }
+}
+
+/// Sources, handlers' names and a SQL store.
+#[napi]
+pub struct Engine(Option<Arc<Shared>>);
+
+#[napi]
+impl Engine {
+    /// Checks the options. It connects on first use.
+    #[napi(constructor, catch_unwind)]
+    pub fn new(options: String) -> napi::Result<Self> {
+        Ok(Self(Some(Arc::new(Shared::new(parse(options.as_bytes(), "setup").map_err(thrown)?)?))))
+    }
+
+    fn shared(&self) -> napi::Result<Arc<Shared>> {
+        self.0.clone().ok_or_else(|| thrown(Failure::new("closed", "the engine was closed")))
+    }
+
+    /// A source's largest body, in bytes.
+    #[napi]
+    pub fn max_body(&self, source: String) -> napi::Result<f64> {
+        Ok(self.shared()?.engine.source(&source).map_or(0, oncehook::Source::max_body) as f64)
+    }
+
+    /// Verifies and stores. Gives the reply, or a job to run. Over the limit, `size` stands in for the body.
+    #[napi(catch_unwind)]
+    pub fn begin<'env>(
+        &self,
+        env: &'env Env,
+        source: String,
+        method: String,
+        headers: String,
+        body: &[u8],
+        size: f64,
+    ) -> napi::Result<PromiseRaw<'env, Either<String, Job>>> {
+        let (shared, body) = (self.shared()?, Bytes::copy_from_slice(body));
+        env.spawn_future(async move {
+            let mut request = http::Request::new(Full::new(body));
+            *request.method_mut() = method.parse().unwrap_or_default();
+            *request.headers_mut() = header_map(&headers);
+            let _ = request.headers_mut().try_insert(CONTENT_LENGTH, (size as u64).into());
+            match shared.engine.receive(&source, request).await {
+                Begun::Answer(reply) => json(&reply).map(Either::A),
+                Begun::Run(job) => Ok(Either::B(job.into())),
+            }
+        })
+    }
+
+    /// Whether this engine may have made a job due since the last call.
+    #[napi]
+    pub fn woken(&self) -> bool {
+        self.0.as_ref().is_some_and(|shared| shared.engine.woken().now_or_never().is_some())
+    }
+
+    /// Takes up to `limit` due jobs.
+    #[napi]
+    pub fn claim<'env>(&self, env: &'env Env, limit: u32) -> napi::Result<PromiseRaw<'env, Vec<Job>>> {
+        let shared = self.shared()?;
+        env.spawn_future(async move {
+            Ok(shared.engine.claim(limit as usize).await.map_err(failed)?.into_iter().map(Job::from).collect())
+        })
+    }
+
+    /// Does the upkeep that is due.
+    #[napi]
+    pub fn upkeep<'env>(&self, env: &'env Env, budget_ms: u32) -> napi::Result<PromiseRaw<'env, ()>> {
+        let (shared, budget) = (self.shared()?, Duration::from_millis(budget_ms.into()));
+        env.spawn_future(async move { shared.engine.upkeep(budget).await.map_err(failed) })
+    }
+
+    /// Reads or writes the ledger.
+    #[napi(catch_unwind)]
+    pub fn ledger<'env>(&self, env: &'env Env, call: String) -> napi::Result<PromiseRaw<'env, String>> {
+        let (shared, call) = (self.shared()?, parse(call.as_bytes(), "invalid").map_err(thrown)?);
+        env.spawn_future(async move { ledger::run(&shared.engine, call).await })
+    }
+
+    /// Passes a request to the HTTP API and the dashboard, which are mounted at `prefix`.
+    #[napi(catch_unwind)]
+    pub fn route<'env>(&self, env: &'env Env, head: String, body: &[u8]) -> napi::Result<PromiseRaw<'env, Answer>> {
+        let (shared, head) = (self.shared()?, parse(head.as_bytes(), "invalid").map_err(thrown)?);
+        let body = Bytes::copy_from_slice(body);
+        env.spawn_future(async move { routes::pass(&shared, head, body).await })
+    }
+
+    /// The reply to a request that may not drain, or nothing if it may.
+    #[napi]
+    pub fn refuse_drain<'env>(
+        &self,
+        env: &'env Env,
+        headers: String,
+    ) -> napi::Result<PromiseRaw<'env, Option<String>>> {
+        let shared = self.shared()?;
+        env.spawn_future(async move {
+            routes::refuse_drain(&shared, &header_map(&headers)).await.map(|reply| json(&reply)).transpose()
+        })
+    }
+
+    /// Saves what is only in memory. The connections close once no engine uses them.
+    #[napi]
+    pub fn close<'env>(&mut self, env: &'env Env) -> napi::Result<PromiseRaw<'env, ()>> {
+        let shared = self.0.take();
+        env.spawn_future(async move {
+            if let Some(shared) = shared {
+                shared.engine.close().await;
+            }
+            Ok(())
+        })
+    }
+}

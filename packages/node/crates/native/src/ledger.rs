@@ -1,0 +1,61 @@
+use std::time::Duration;
+
+use oncehook::ledger::{Expectation, Grant};
+use oncehook::{Engine, Mode};
+use serde::Deserialize;
+
+use crate::{failed, json};
+
+/// A call, and the mode to make it in.
+#[derive(Deserialize)]
+pub struct Call {
+    mode: Option<Mode>,
+    call: Method,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(deny_unknown_fields)]
+enum Method {
+    Ready {},
+    Has { subject: String, entitlement: String },
+    Subject { subject: String },
+    WaitFor { subject: String, entitlement: String, timeout_ms: u64 },
+    Subscription { provider: String, id: String },
+    Order { provider: String, id: String, timeout_ms: u64 },
+    Account { id: String },
+    ExpectOrder { provider: String, id: String, expectation: Expectation },
+    ReleaseOrder { provider: String, id: String },
+    LinkCustomer { provider: String, customer: String, subject: String },
+    Grant { subject: String, entitlement: String, grant: Grant },
+    Revoke { subject: String, entitlement: String },
+}
+
+pub async fn run(engine: &Engine, Call { mode, call }: Call) -> napi::Result<String> {
+    fn shown(result: Result<impl serde::Serialize, oncehook::Error>) -> napi::Result<String> {
+        json(&result.map_err(failed)?)
+    }
+    let (ledger, ms) = (engine.ledger(mode), Duration::from_millis);
+    match call {
+        Method::Ready {} => shown(engine.ready().await),
+        Method::Has { subject, entitlement } => shown(ledger.has(&subject, &entitlement).await),
+        Method::Subject { subject } => shown(ledger.subject(&subject).await),
+        Method::WaitFor { subject, entitlement, timeout_ms } => {
+            shown(ledger.wait_for(&subject, &entitlement, ms(timeout_ms)).await)
+        }
+        Method::Subscription { provider, id } => shown(ledger.subscription(&provider, &id).await),
+        Method::Order { provider, id, timeout_ms } => {
+            shown(ledger.wait_for_order(&provider, &id, ms(timeout_ms)).await)
+        }
+        Method::Account { id } => shown(ledger.account(&id).await),
+        Method::ExpectOrder { provider, id, expectation } => {
+            shown(ledger.expect_order(&provider, &id, expectation).await)
+        }
+        Method::ReleaseOrder { provider, id } => shown(ledger.release_order(&provider, &id).await),
+        Method::LinkCustomer { provider, customer, subject } => {
+            shown(ledger.link_customer(&provider, &customer, &subject).await)
+        }
+        Method::Grant { subject, entitlement, grant } => shown(ledger.grant(&subject, &entitlement, grant).await),
+        Method::Revoke { subject, entitlement } => shown(ledger.revoke(&subject, &entitlement).await),
+    }
+}

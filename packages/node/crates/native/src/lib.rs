@@ -1,0 +1,63 @@
+//! The npm package's native binding.
+//!
+//! Rust never calls JavaScript here: a callback would run outside the request's async context, which breaks Next.js's
+//! `after()` and `revalidatePath`. TypeScript awaits a [`Job`](job::Job), runs its handler, and awaits its end.
+//! Values cross as JSON, which is cheaper than building objects property by property.
+
+mod engine;
+mod job;
+mod ledger;
+mod log;
+mod redis;
+mod routes;
+
+use bytes::Bytes;
+use napi::bindgen_prelude::create_custom_tokio_runtime;
+use napi_derive::napi;
+use oncehook::Error;
+use oncehook::ledger::stories::{Options, Story};
+use oncehook_bridge::{Failure, parse};
+use serde::Serialize;
+
+#[napi_derive::module_init]
+fn init() {
+    // Stores have threads of their own, so one is enough here, however many cores the host has.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Ok(runtime) = runtime.worker_threads(1).thread_name("oncehook").enable_all().build() {
+        create_custom_tokio_runtime(runtime);
+    }
+    log::install();
+}
+
+/// Runs a command of [`oncehook_bridge::call`].
+#[napi(catch_unwind)]
+pub fn call(command: String, body: &[u8]) -> String {
+    oncehook_bridge::call(command.as_bytes(), Bytes::copy_from_slice(body))
+}
+
+/// The messages of a story.
+#[napi(catch_unwind)]
+pub fn story(provider: String, name: String, options: String) -> napi::Result<String> {
+    let options: Options = parse(options.as_bytes(), "invalid").map_err(thrown)?;
+    json(&Story::new(&provider, &name, &options).map_err(|error| thrown(Failure::new("invalid", error)))?)
+}
+
+fn json(value: &impl Serialize) -> napi::Result<String> {
+    serde_json::to_string(value).map_err(|error| failed(error.into()))
+}
+
+/// TypeScript turns the message into an `OncehookError`.
+fn thrown(failure: Failure) -> napi::Error {
+    napi::Error::from_reason(failure.to_json())
+}
+
+fn failed(error: Error) -> napi::Error {
+    let code = match error {
+        Error::Unavailable(_) => "unavailable",
+        Error::Invalid(_) => "invalid",
+        Error::NotFound(_) => "not_found",
+        Error::Setup(_) => "setup",
+        _ => "data",
+    };
+    thrown(Failure::new(code, error))
+}

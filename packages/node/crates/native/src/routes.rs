@@ -1,0 +1,81 @@
+//! The routes beside the webhooks: the admin router, called in this process, and the drain's guard.
+
+use axum::Router;
+use axum::body::Body;
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use http_body_util::BodyExt;
+use napi::bindgen_prelude::Buffer;
+use napi_derive::napi;
+use oncehook::{Error, Reply};
+use oncehook_bridge::{header_map, header_pairs};
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use tower::ServiceExt;
+
+use crate::engine::Shared;
+use crate::{failed, json};
+
+#[derive(Deserialize)]
+pub struct Head {
+    method: String,
+    /// The path and query, with the prefix.
+    target: String,
+    /// Where the router is mounted: empty, or a path with no slash at its end.
+    prefix: String,
+    headers: String,
+}
+
+/// An HTTP response.
+#[napi(object, object_from_js = false)]
+pub struct Answer {
+    /// Its status.
+    pub status: u16,
+    /// Its headers, as JSON pairs.
+    pub headers: String,
+    /// Its body.
+    pub body: Buffer,
+}
+
+pub async fn pass(shared: &Shared, head: Head, body: Bytes) -> napi::Result<Answer> {
+    let invalid = |error: &dyn std::error::Error| failed(Error::Invalid(error.to_string()));
+    let admin = shared.router.get_or_init(|| oncehook_admin::router(shared.engine.clone(), shared.api_token.clone()));
+    // Nesting tells the dashboard where its links and cookies belong.
+    let router = match &*head.prefix {
+        "" => admin.clone(),
+        prefix => Router::new().without_v07_checks().nest_service(prefix, admin.clone()),
+    };
+    let request = http::Request::builder().method(&*head.method).uri(head.target).body(Body::from(body));
+    let mut request = request.map_err(|error| invalid(&error))?;
+    *request.headers_mut() = header_map(&head.headers);
+    let Ok(response) = router.oneshot(request).await;
+    let (response, body) = response.into_parts();
+    let body = body.collect().await.map_err(|error| invalid(&error))?.to_bytes();
+    let headers = json(&header_pairs(&response.headers))?;
+    Ok(Answer { status: response.status.as_u16(), headers, body: Vec::from(body).into() })
+}
+
+/// A drain takes the cron secret or the API token.
+pub async fn refuse_drain(shared: &Shared, headers: &HeaderMap) -> Option<Reply> {
+    let refusal = Reply::error(401, "unauthorized", "Send `Authorization: Bearer` with CRON_SECRET or the API token.");
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
+    let Some((_, given)) = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer ")) else {
+        return Some(refusal);
+    };
+    let is = |token: &str| !token.trim().is_empty() && token.trim().as_bytes().ct_eq(given.trim_ascii()).into();
+    if shared.cron_secret.as_deref().is_some_and(is) {
+        return None;
+    }
+    let token = match &shared.api_token {
+        Some(token) => Ok(token.clone()),
+        None => shared.engine.api_token().await,
+    };
+    match token {
+        Ok(token) => (!is(&token)).then_some(refusal),
+        Err(error) => {
+            tracing::warn!("could not read the API token: {error}");
+            Some(Reply::unavailable())
+        }
+    }
+}

@@ -1,0 +1,154 @@
+import { host } from "#host";
+import { type CommonOptions, Engine, type Handlers, type SqlOptions } from "./engine.js";
+import { OncehookError } from "./errors.js";
+import type { Handler, Tasks, WebhookEvent } from "./handlers.js";
+import { lazy } from "./host.js";
+import { locate, type Route, route } from "./http.js";
+import { type Ledger, NOTICE_TYPES, type NoticeHandlers, type Product } from "./ledger.js";
+import { claimName, defaultStore, functions, sourceSettings } from "./options.js";
+import type { Mode, Provider } from "./providers.js";
+import { type Mounted, serveRoutes } from "./routes.js";
+import type { SqlStore } from "./stores.js";
+import type { Drained, DrainOptions } from "./worker.js";
+
+export interface BillingOptions extends CommonOptions, SqlOptions {
+  /**
+   * `postgres()`, `sqlite()`, or the URL of either. Left out, it is the SQLite file `oncehook.db`; on a serverless
+   * platform that is an error. So is an undefined value, such as an unset variable gives.
+   */
+  database?: SqlStore | string | undefined;
+  /** The endpoints by name. Each is served at `webhooks/<name>` under the route. */
+  sources: Record<string, Provider>;
+  /** The catalog, by your own product names. A changed catalog applies to earlier purchases too. */
+  products?: Record<string, Product>;
+  /** Handlers of the ledger's changes. They run after the response, in order for each object, and are retried. */
+  on?: NoticeHandlers;
+  /** Handlers of the events themselves, under `source:type` or `source:*`. They run before the response. */
+  events?: Record<`${string}:${string}`, Handler<WebhookEvent>>;
+  /** The tasks that a transaction may queue. */
+  tasks?: Tasks;
+  /** The metadata keys that name a purchase's owner. The default is `["subject"]`. */
+  subjectKeys?: readonly string[];
+  /** Whether a `past_due` subscription gives access. The default is false. */
+  accessWhilePastDue?: boolean;
+  /** Where the routes are mounted, such as `/api/billing`. Only a prefix that holds `v1` or the like needs it. */
+  basePath?: string;
+}
+
+export interface Billing extends Ledger {
+  /** Export these from one catch-all route. It serves `webhooks/<source>`, `drain`, the API and the dashboard. */
+  readonly routes: { readonly GET: Route; readonly POST: Route; readonly PUT: Route; readonly DELETE: Route };
+  /** The ledger of either mode. Test and live objects never mix. */
+  inMode(mode: Mode): Ledger;
+  /** Runs the notices, retries and tasks that are due. */
+  drain(options?: DrainOptions): Promise<Drained>;
+  /** Checks the options, connects and makes the tables. Other calls do this by themselves; it finds a fault early. */
+  ready(): Promise<void>;
+  /** Waits for running jobs, and lets go of the store. The process exits without it; a later call starts afresh. */
+  close(): Promise<void>;
+}
+
+const WAIT_MS = 20_000;
+
+function findStore(options: BillingOptions): SqlStore {
+  const { database } = options;
+  if (!("database" in options)) return defaultStore('Set `database` to postgres() from "oncehook/stores".');
+  if (!database) throw new OncehookError("setup", "`database` is undefined: check that its variable is set here");
+  if (typeof database === "string") return { kind: "postgres", url: () => database.trim() };
+  if (database.kind === "postgres" || database.kind === "sqlite") return database;
+  throw new OncehookError("setup", "The ledger needs `database` to be postgres(), sqlite() or the URL of either.");
+}
+
+function findHandlers({ on, events, tasks }: BillingOptions): Handlers {
+  const handlers: Handlers = { events: new Map(), notices: functions("on", on), tasks: functions("tasks", tasks) };
+  for (const type of handlers.notices.keys()) {
+    if (NOTICE_TYPES.includes(type)) continue;
+    const advice = `Notices are ${NOTICE_TYPES.join(", ")}. A provider's own types go under \`events\`.`;
+    throw new OncehookError("setup", `\`on\` has ${JSON.stringify(type)}, which is no notice. ${advice}`);
+  }
+  for (const [key, handler] of functions("events", events)) {
+    const [, source, type] = /^([^:]+):(\*|[^*?]+)$/.exec(key) ?? [];
+    if (!source || !type) {
+      throw new OncehookError("setup", `\`events\` has ${JSON.stringify(key)}: write "source:type" or "source:*"`);
+    }
+    handlers.events.set(source, (handlers.events.get(source) ?? new Map()).set(type, handler));
+  }
+  return handlers;
+}
+
+async function open(options: BillingOptions): Promise<Mounted & { releaseNames(): void }> {
+  await host.native("The ledger");
+  const { database: _store, on: _on, events: _events, tasks: _tasks, basePath, ...rest } = options;
+  const named = Object.entries(options.sources ?? {});
+  if (named.length === 0) throw new OncehookError("setup", "`sources` is empty: add { stripe: stripe({ secret }) }");
+  const sources = Object.fromEntries(named.map(([name, provider]) => [name, sourceSettings(provider, name)]));
+  const settings = { ...rest, sources, products: options.products ?? {} };
+  const engine = await Engine.open(findStore(options), settings, findHandlers(options));
+  let releases: (() => void)[] | undefined;
+  return {
+    engine,
+    basePath: basePath === undefined ? undefined : locate(basePath).path,
+    claimNames(prefix) {
+      releases ??= named.map(([name]) => claimName(engine.store(), name, engine, `${prefix}/webhooks/${name}`));
+    },
+    releaseNames() {
+      for (const release of releases ?? []) release();
+    },
+  };
+}
+
+function ledger(engine: () => Promise<Engine>, mode: Mode | undefined): Ledger {
+  const read = async <T>(call: object) => (await engine()).ledger<T>(mode, call);
+  const write = async (call: object) => void (await (await engine()).ledger(mode, call, true));
+  return {
+    has: (subject, entitlement) => read({ has: { subject, entitlement } }),
+    subject: (subject) => read({ subject: { subject } }),
+    waitFor: (subject, entitlement, options) =>
+      read({ waitFor: { subject, entitlement, timeoutMs: WAIT_MS, ...options } }),
+    subscription: (provider, id) => read({ subscription: { provider, id } }),
+    order: (provider, id, options) => read({ order: { provider, id, timeoutMs: 0, ...options } }),
+    account: (id) => read({ account: { id } }),
+    expectOrder: (provider, id, expectation) => write({ expectOrder: { provider, id, expectation } }),
+    releaseOrder: (provider, id) => write({ releaseOrder: { provider, id } }),
+    linkCustomer: (provider, customer, subject) => write({ linkCustomer: { provider, customer, subject } }),
+    async grant(subject, entitlement, grant) {
+      // JSON would turn an invalid date into null, which means for ever.
+      const until = grant?.until;
+      if (until != null && JSON.stringify(until) === "null")
+        throw new OncehookError("invalid", "`until` is not a valid date");
+      await write({ grant: { subject, entitlement, grant } });
+    },
+    revoke: (subject, entitlement) => write({ revoke: { subject, entitlement } }),
+  };
+}
+
+/**
+ * Makes the billing ledger: who has paid for what, right in any order of arrival. It needs Node.
+ *
+ * Nothing is checked or connected before the first call, so a build needs no secret and no database.
+ *
+ * @example
+ * export const billing = oncehook({
+ *   database: postgres(),
+ *   sources: { stripe: stripe({ secret: process.env.STRIPE_WEBHOOK_SECRET }) },
+ *   products: { pro: { entitlements: ["pro"], stripe: ["price_123"] } },
+ * });
+ * export const { GET, POST, PUT, DELETE } = billing.routes;
+ */
+export function oncehook(options: BillingOptions): Billing {
+  const opening = lazy(() => open(options));
+  const engine = async () => (await opening()).engine;
+  const any = route(async (request) => serveRoutes(await opening(), request));
+  return {
+    ...ledger(engine, undefined),
+    routes: { GET: any, POST: any, PUT: any, DELETE: any },
+    inMode: (mode) => ledger(engine, mode),
+    drain: async (options) => (await engine()).drain(options),
+    ready: async () => void (await (await engine()).ledger(undefined, { ready: {} })),
+    async close() {
+      const opened = await opening.take();
+      opened?.releaseNames();
+      await opened?.engine.close();
+    },
+  };
+}

@@ -1,0 +1,80 @@
+import type { Mode, Untyped } from "./providers.js";
+
+/** One verified message, unique by `source` and `id`. */
+export interface WebhookEvent<Payload = Untyped> {
+  /** The provider's id for it, or a generated one if it came with none. */
+  readonly id: string;
+  /** The provider's event type, such as `invoice.paid`; empty if it names none. */
+  readonly type: string;
+  /** The sender's scheme, such as `stripe`. */
+  readonly provider: string;
+  /** The name of the endpoint that received it. */
+  readonly source: string;
+  /** Whether it concerns real money. */
+  readonly mode: Mode;
+  /** The connected account, shop or team that it concerns. */
+  readonly account: string | null;
+  /** The body as JSON, parsed when first read. It is `null` if the body is not JSON. */
+  readonly payload: Payload;
+  /** The body as UTF-8 text. */
+  readonly raw: string;
+  /** The body, byte for byte. */
+  readonly bytes: Uint8Array;
+}
+
+/** What a handler is told about its run. */
+export interface Context {
+  /** The same on every attempt, and different for every job: pass it to other services as an idempotency key. */
+  readonly key: string;
+  /** One more than the number of failed attempts so far. A claim store keeps no count, so there it is always 1. */
+  readonly attempt: number;
+}
+
+/** It has succeeded if it returns, and failed if it throws. */
+export type Handler<Input, Given extends Context = Context> = (input: Input, context: Given) => unknown;
+
+/** Durable tasks by name. Each gets the payload that a transaction queued it with. */
+export type Tasks = Record<string, Handler<Untyped>>;
+
+export type EventHead = Omit<WebhookEvent, "payload" | "raw" | "bytes">;
+
+const decoder = new TextDecoder();
+
+export function text(bytes: Uint8Array): string {
+  return decoder.decode(bytes);
+}
+
+/** Many handlers look only at the type, so the body is decoded when asked for. */
+export function toEvent(head: EventHead, bytes: Uint8Array): WebhookEvent {
+  let raw: string | undefined;
+  let payload: unknown;
+  const event = {
+    ...head,
+    get raw() {
+      raw ??= text(bytes);
+      return raw;
+    },
+    get payload() {
+      try {
+        payload ??= JSON.parse(event.raw);
+      } catch {
+        payload = null;
+      }
+      return payload;
+    },
+  };
+  return Object.defineProperty(event, "bytes", { value: bytes }) as WebhookEvent;
+}
+
+/** Where a context keeps its `Run`. Only a job in Postgres has one. */
+export const RUN = Symbol.for("oncehook.run");
+
+/** What a transaction tells the engine that called its handler. */
+export interface Run {
+  readonly tasks: ReadonlyMap<string, unknown>;
+  /** The job has succeeded only if its key is settled. */
+  transactional: boolean;
+  /** A transaction has ended with the key settled. */
+  settled: boolean;
+  queuedTask: boolean;
+}

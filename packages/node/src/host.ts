@@ -1,0 +1,112 @@
+// What differs between Node and Edge. `#host` in package.json picks the implementation.
+
+import { result } from "./errors.js";
+
+/** The commands of the bridge crate, which both runtimes have. */
+export interface Core {
+  call(command: string, body: Uint8Array): string;
+}
+
+export interface Native extends Core {
+  Engine: new (options: string) => NativeEngine;
+  RedisGate: new (options: string) => RedisGate;
+  story(provider: string, name: string, options: string): string;
+  takeWarnings(): string[];
+}
+
+export interface NativeEngine {
+  maxBody(source: string): number;
+  begin(source: string, method: string, headers: string, body: Uint8Array, size: number): Promise<string | NativeJob>;
+  woken(): boolean;
+  claim(limit: number): Promise<NativeJob[]>;
+  upkeep(budgetMs: number): Promise<void>;
+  ledger(call: string): Promise<string>;
+  route(head: string, body: Uint8Array): Promise<{ status: number; headers: string; body: Uint8Array }>;
+  refuseDrain(headers: string): Promise<string | null>;
+  close(): Promise<void>;
+}
+
+export interface RedisGate {
+  maxBody(): number;
+  begin(request: string, body: Uint8Array): Promise<string | NativeJob>;
+}
+
+export interface NativeJob {
+  describe(): string;
+  body(): Uint8Array;
+  finish(transactional: boolean, error: string | undefined): Promise<string>;
+}
+
+export interface Host {
+  readonly edge: boolean;
+  core(): Promise<Core>;
+  /** On Edge it fails, saying that `feature` needs Node. */
+  native(feature: string): Promise<Native>;
+  /** Runs `work` once the response is on its way, and keeps a serverless instance awake for it. */
+  afterResponse(work: () => Promise<void>): void;
+}
+
+export const NO_BODY = new Uint8Array(0);
+
+export function call<T>(core: Core, command: unknown, body: Uint8Array = NO_BODY): T {
+  return result(core.call(JSON.stringify(command), body));
+}
+
+/** An environment variable. An empty one counts as unset. */
+export function env(name: string): string | undefined {
+  return (typeof process === "undefined" ? undefined : process.env[name]?.trim()) || undefined;
+}
+
+const SERVERLESS = [
+  "VERCEL",
+  "NETLIFY",
+  "AWS_LAMBDA_FUNCTION_NAME",
+  "K_SERVICE",
+  "FUNCTIONS_WORKER_RUNTIME",
+  "DENO_DEPLOYMENT_ID",
+];
+
+/** The variable that marks this as a platform whose instances freeze and whose disks vanish. */
+export function serverless(): string | undefined {
+  return SERVERLESS.find(env);
+}
+
+/** One value for the whole process, however often the package is bundled or reloaded. */
+export function global<T>(name: string, make: () => T): T {
+  const scope = globalThis as Record<symbol, unknown>;
+  const key = Symbol.for(`oncehook.${name}`);
+  scope[key] ??= make();
+  return scope[key] as T;
+}
+
+export interface Lazy<T> {
+  (): Promise<T>;
+  /** Forgets the value, so that the next call makes another, and gives it if there was one. */
+  take(): Promise<T | undefined>;
+}
+
+/** Makes a value on first use. A failure is not kept. */
+export function lazy<T>(make: () => Promise<T>): Lazy<T> {
+  let made: Promise<T> | undefined;
+  const get = () => {
+    made ??= make().catch((error) => {
+      made = undefined;
+      throw error;
+    });
+    return made;
+  };
+  const take = async () => {
+    const taken = made;
+    made = undefined;
+    return taken?.catch(() => undefined);
+  };
+  return Object.assign(get, { take });
+}
+
+/** `promise`'s value, or `late`'s after `ms`. */
+export function within<T>(promise: Promise<T>, ms: number, late: () => T): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => resolve(late()), ms);
+    promise.then(resolve, reject).then(() => clearTimeout(timer));
+  });
+}

@@ -1,0 +1,29 @@
+import { describe, OncehookError } from "../errors.js";
+import { type Host, lazy } from "../host.js";
+import { loadNative } from "./loader.js";
+import findAfter from "./next.cjs";
+
+const native = lazy(async () => {
+  try {
+    return await loadNative();
+  } catch (cause) {
+    throw new OncehookError("setup", `oncehook's native binary cannot be loaded: ${describe(cause)}`, { cause });
+  }
+});
+
+type RequestContext = { get?(): { waitUntil?(work: Promise<unknown>): void } | undefined };
+
+function afterResponse(work: () => Promise<void>): void {
+  try {
+    // Only inside `after` does a job's `revalidatePath` take effect.
+    const after = findAfter();
+    if (after) return void after(work);
+  } catch {
+    // Outside a request of the App Router.
+  }
+  const vercel = (globalThis as Record<symbol, RequestContext | undefined>)[Symbol.for("@vercel/request-context")];
+  const done = new Promise((resolve) => setImmediate(resolve)).then(work);
+  vercel?.get?.()?.waitUntil?.(done);
+}
+
+export const host: Host = { edge: false, core: native, native, afterResponse };

@@ -1,0 +1,34 @@
+export { type Billing, type BillingOptions, oncehook } from "./billing.js";
+export { type ErrorCode, OncehookError } from "./errors.js";
+export type { Context, Handler, Tasks, WebhookEvent } from "./handlers.js";
+export type { Route } from "./http.js";
+export type {
+  Account,
+  BillingProvider,
+  Entitlement,
+  EntitlementChange,
+  Expectation,
+  Grant,
+  Ledger,
+  NoticeContext,
+  NoticeHandlers,
+  Notices,
+  Order,
+  Payout,
+  Product,
+  Subject,
+  Subscription,
+  Transfer,
+  WaitOptions,
+} from "./ledger.js";
+export * from "./providers.js";
+export type { IdempotencyStore } from "./stores.js";
+export {
+  customTransaction,
+  manualTransaction,
+  type Transaction,
+  type TransactionAdapter,
+  type Transactional,
+} from "./transactions.js";
+export { type Webhook, type WebhookOptions, webhook } from "./webhook.js";
+export type { Drained, DrainOptions } from "./worker.js";

@@ -1,0 +1,64 @@
+// Checks of the options that Rust never sees: functions and objects. Rust checks the rest.
+
+import { host } from "#host";
+import { OncehookError } from "./errors.js";
+import { global, serverless } from "./host.js";
+import type { Provider } from "./providers.js";
+import { type SqlStore, sqlite } from "./stores.js";
+
+export function sourceSettings(provider: Provider, name?: string): { name: string } {
+  if (typeof provider?.settings !== "function") {
+    throw new OncehookError("setup", "a provider must be made by a call such as stripe({ secret })");
+  }
+  const settings = provider.settings();
+  if ("name" in settings) throw new OncehookError("setup", "`name` is an option of webhook(), not of its provider");
+  return { ...settings, name: name ?? provider.name };
+}
+
+/** A copy with no inherited keys, so that an event type such as `constructor` finds no handler. */
+export function functions<F>(option: string, given: Partial<Record<string, F>> = {}): Map<string, F> {
+  for (const [name, value] of Object.entries(given)) {
+    if (typeof value !== "function") throw new OncehookError("setup", `\`${option}.${name}\` must be a function`);
+  }
+  return new Map(Object.entries(given) as [string, F][]);
+}
+
+/** SQLite, unless its file would vanish with the instance. `advice` names the stores to use then. */
+export function defaultStore(advice: string): SqlStore {
+  const marker = serverless();
+  if (!host.edge && !marker) return sqlite();
+  const platform = host.edge ? "on Edge" : `on a serverless platform (${marker} is set)`;
+  throw new OncehookError("setup", `There is no lasting disk ${platform}, so there is no default store. ${advice}`);
+}
+
+type Owners = Map<string, { owner: object; path: string }>;
+
+/** By the store's address, or by the store itself if it has none. */
+function owners(store: string | object): Owners {
+  const byAddress = global("addresses", () => new Map<string, object>());
+  const byStore = global("names", () => new WeakMap<object, Owners>());
+  const key = typeof store === "string" ? (byAddress.get(store) ?? {}) : store;
+  if (typeof store === "string") byAddress.set(store, key);
+  const names = byStore.get(key) ?? new Map();
+  byStore.set(key, names);
+  return names;
+}
+
+/**
+ * Refuses a second route with the same source name on one store, whose events would pass for the first one's duplicates.
+ * A newcomer at the same path is a reload, and takes the name over. Returns how to give the name up.
+ */
+export function claimName(store: string | object, name: string, owner: object, path: string): () => void {
+  const names = owners(store);
+  const holder = names.get(name);
+  if (holder && holder.owner !== owner && holder.path !== path) {
+    throw new OncehookError(
+      "setup",
+      `The routes at ${JSON.stringify(holder.path)} and ${JSON.stringify(path)} both use the source name "${name}" ` +
+        "on one store, so each event would reach only one of them. Give the newer one its own `name`. " +
+        "If the route has only moved, restart the server.",
+    );
+  }
+  names.set(name, { owner, path });
+  return () => void (names.get(name)?.owner === owner && names.delete(name));
+}

@@ -1,0 +1,53 @@
+import { type Settling, type Transactional, transactional } from "./transactions.js";
+
+/** What is used of node-postgres's `PoolClient`. */
+export interface PgClient {
+  query(text: string, values?: string[]): Promise<{ rows: unknown[] }>;
+  escapeLiteral(text: string): string;
+  on(event: "error", listener: () => void): unknown;
+  off(event: "error", listener: () => void): unknown;
+  release(destroy?: boolean): void;
+}
+
+/** What is used of node-postgres's `Pool`. TypeScript infers `Client` only if both forms of `connect` are listed. */
+export interface PgPool<Client> {
+  connect(): Promise<Client>;
+  connect(callback: never): void;
+}
+
+function isOvertaken(error: unknown): boolean {
+  const { code, schema, table } = Object(error);
+  return code === "23505" && schema === "oncehook" && table === "settled";
+}
+
+/**
+ * Transactions with node-postgres, on a pool for the database that `postgres()` uses.
+ *
+ * @example
+ * const transaction = pgTransaction(pool);
+ * webhook({ provider, idempotency: postgres(), handler: transaction(async (event, { tx }) => tx.query("…")) });
+ */
+export function pgTransaction<Client extends PgClient>(pool: PgPool<Client>): Transactional<Client> {
+  const settling: Settling<Client> = async (key, work) => {
+    const client = await pool.connect();
+    let broken = false;
+    // With no listener, a connection lost between two queries would end the process.
+    const lose = () => {
+      broken = true;
+    };
+    client.on("error", lose);
+    try {
+      await client.query("begin");
+      await work(client);
+      // `oncehook.settle` and the commit in one round trip: a key that is settled already fails the insert.
+      await client.query(`insert into oncehook.settled values (${client.escapeLiteral(key)}); commit`);
+    } catch (error) {
+      await client.query("rollback").catch(lose);
+      if (!isOvertaken(error)) throw error;
+    } finally {
+      client.off("error", lose);
+      client.release(broken);
+    }
+  };
+  return transactional(settling, async (client, text, values) => (await client.query(text, values)).rows);
+}

@@ -1,0 +1,74 @@
+// Signed requests and stories for an app's own tests. Pass them straight to a route: no server or account is needed.
+
+import { host } from "#host";
+import { result, rethrow } from "./errors.js";
+import { call } from "./host.js";
+import { sourceSettings } from "./options.js";
+import type { Mode, Provider } from "./providers.js";
+
+export interface SignOptions {
+  /** The default is `http://localhost/webhooks/<provider>`, which `billing.routes` takes if the source has that name. */
+  url?: string;
+  /** The event's id, for schemes that carry it in a header. The default is a new one. */
+  id?: string;
+  /** The event's type, for schemes that carry it in a header. */
+  type?: string;
+  /** When it is signed. The default is now. */
+  now?: Date;
+}
+
+/** A request as the provider would send it, signed with its first secret. An object is sent as JSON. */
+export async function signedRequest(
+  provider: Provider,
+  payload: string | Uint8Array | object,
+  options: SignOptions = {},
+): Promise<Request> {
+  const source = sourceSettings(provider);
+  const { url = `http://localhost/webhooks/${source.name}`, now = new Date(), ...labels } = options;
+  const body = ArrayBuffer.isView(payload)
+    ? (payload as Uint8Array)
+    : new TextEncoder().encode(typeof payload === "string" ? payload : JSON.stringify(payload));
+  const sign = { source, event: { id: crypto.randomUUID(), ...labels }, nowMs: now.getTime() };
+  const headers = call<[string, string][]>(await host.core(), { sign }, body);
+  return new Request(url, { method: "POST", headers, body: body as BodyInit });
+}
+
+/**
+ * Every billing provider has the first four. Stripe and Paddle have `dispute`, all but RevenueCat `past_due`, Stripe
+ * `seller` (a connected account and its payout), and RevenueCat `transfer`.
+ */
+export type StoryName =
+  "subscription" | "cancellation" | "order" | "refund" | "dispute" | "past_due" | "seller" | "transfer";
+
+export interface StoryOptions {
+  /** The buyer. Left out, the purchase has no owner. */
+  subject?: string;
+  /** The metadata key that holds the subject. The default is `subject`. */
+  subjectKey?: string;
+  /** The provider's price, variant or product id. */
+  price?: string;
+  /** The catalog's name for the product: a Stripe order's `sku`. */
+  product?: string;
+  /** The list price of one unit, in minor units. The default is 1900. */
+  amount?: number;
+  /** The default is `usd`. */
+  currency?: string;
+  quantity?: number;
+  /** The default is `live`. */
+  mode?: Mode;
+  /** When the story ends. The default is now. */
+  now?: Date;
+  /** Decides every id. With one seed, `cancellation` goes on from `subscription`. The default is random. */
+  seed?: number;
+  /** As for `signedRequest`. */
+  url?: string;
+}
+
+/** The signed requests of a made-up purchase, in the order in which they happened. Send `request.clone()` for a copy. */
+export async function story(provider: Provider, name: StoryName, options: StoryOptions = {}): Promise<Request[]> {
+  const { url, subjectKey, now = new Date(), seed = Math.floor(Math.random() * 2 ** 48), ...rest } = options;
+  const settings = JSON.stringify({ ...rest, subject_key: subjectKey, now, seed });
+  const told = host.native("story()").then((native) => native.story(provider.name, name, settings));
+  const messages = result<{ id: string; kind: string; body: string }[]>(await told.catch(rethrow));
+  return Promise.all(messages.map(({ id, kind, body }) => signedRequest(provider, body, { url, id, type: kind })));
+}

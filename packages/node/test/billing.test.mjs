@@ -1,0 +1,210 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { test } from "node:test";
+import { lemonsqueezy, OncehookError, oncehook } from "oncehook";
+import { toNodeHandler } from "oncehook/node";
+import { memory, sqlite } from "oncehook/stores";
+import { story } from "oncehook/testing";
+import {
+  captureLog,
+  closing,
+  database,
+  folder,
+  latch,
+  listen,
+  needs,
+  newEvent,
+  provider,
+  request,
+  setEnv,
+  signed,
+  told,
+  until,
+} from "./support.mjs";
+
+const lemon = lemonsqueezy({ secret: "lemon-secret" });
+const products = {
+  pro: { entitlements: ["pro"], stripe: ["price_pro"], lemonsqueezy: [394420] },
+  lifetime: { entitlements: ["pro"], prices: { usd: 19900 } },
+};
+const lifetime = { subject: "ws_1", product: "lifetime", amount: 19900 };
+const bearer = (token) => ({ authorization: `Bearer ${token}` });
+
+function make(t, more = {}) {
+  const database = sqlite(join(folder(t), "billing.db"));
+  const sources = { stripe: provider, lemonsqueezy: lemon };
+  return closing(t, oncehook({ database, sources, products, apiToken: "token", ...more }));
+}
+
+async function send(billing, requests) {
+  for (const request of await requests) assert.equal((await billing.routes.POST(request)).status, 200);
+}
+
+async function ledgerFollowsWebhooks(t, more) {
+  const notices = [];
+  const note = (data, { type, key }) => notices.push({ type, key, data });
+  const billing = make(t, { ...more, on: { "order.paid": note, "entitlement.revoked": note } });
+  assert.equal(await billing.has("ws_1", "pro"), false);
+
+  const waiting = billing.waitFor("ws_1", "pro");
+  const paid = await story(provider, "order", { ...lifetime, seed: 1 });
+  await send(billing, [...paid.map((request) => request.clone()).reverse(), ...paid]);
+  const { entitlements, orders } = await waiting;
+  assert.deepEqual(entitlements, { pro: { until: null, quantity: 1 } });
+  assert.equal((await billing.order("stripe", orders[0].id)).status, "paid");
+  assert.equal(await billing.inMode("test").has("ws_1", "pro"), false);
+  await until(() => notices.length > 0);
+
+  await send(billing, story(provider, "refund", { ...lifetime, seed: 1 }));
+  assert.equal(await billing.has("ws_1", "pro"), false);
+  await billing.drain();
+  assert.deepEqual(
+    notices.map(({ type, data }) => `${type} ${data.subject}`),
+    ["order.paid ws_1", "entitlement.revoked ws_1"],
+  );
+
+  await send(billing, story(lemon, "subscription", { subject: "ws_2", price: "394420" }));
+  const [{ id }] = (await billing.subject("ws_2")).subscriptions;
+  assert.deepEqual((await billing.subscription("lemonsqueezy", id)).products, ["pro"]);
+}
+
+test("the ledger follows webhooks in any order, on SQLite", (t) => ledgerFollowsWebhooks(t, { background: false }));
+test("the ledger follows webhooks in any order, on Postgres", needs("TEST_POSTGRES_URL"), async (t) =>
+  ledgerFollowsWebhooks(t, { database: (await database(t)).url }),
+);
+
+test("the app grants, expects, links and reads accounts", async (t) => {
+  const billing = make(t);
+  await billing.grant("ws_1", "pro", { until: new Date("2999-01-01"), quantity: 3 });
+  assert.deepEqual((await billing.subject("ws_1")).entitlements.pro, { until: "2999-01-01T00:00:00Z", quantity: 3 });
+  await billing.revoke("ws_1", "pro");
+  assert.equal(await billing.has("ws_1", "pro"), false);
+
+  const intent = {
+    id: "pi_1",
+    object: "payment_intent",
+    status: "succeeded",
+    amount: 500,
+    amount_received: 500,
+    currency: "usd",
+    created: 1,
+  };
+  await billing.expectOrder("stripe", "pi_1", { subject: "ws_1", amount: 900, currency: "usd", product: "lifetime" });
+  const event = newEvent({ type: "payment_intent.succeeded", created: 1, data: { object: intent } });
+  await send(billing, [request(event, "http://localhost/webhooks/stripe")]);
+  assert.equal((await billing.order("stripe", "pi_1", { timeoutMs: 1000 })).reason, "amount_mismatch");
+  await billing.releaseOrder("stripe", "pi_1");
+  assert.equal(await billing.has("ws_1", "pro"), true);
+  assert.equal(await billing.order("stripe", "pi_unknown"), null);
+
+  const unowned = await story(provider, "subscription", { price: "price_pro" });
+  const { customer } = (await unowned[0].clone().json()).data.object;
+  await send(billing, unowned);
+  await billing.linkCustomer("stripe", customer, "ws_2");
+  assert.equal(await billing.has("ws_2", "pro"), true);
+
+  const seller = await story(provider, "seller", { subject: "ws_3" });
+  const { account } = await seller[0].clone().json();
+  await send(billing, seller);
+  assert.equal((await billing.account(account)).payouts_enabled, true);
+});
+
+test("a slip in an argument is a typed error, and grants nothing", async (t) => {
+  const billing = make(t);
+  for (const grant of [undefined, {}, { untill: null }, { until: new Date("soon") }, { until: Number.NaN }]) {
+    await assert.rejects(
+      billing.grant("ws_1", "pro", grant),
+      (error) => error instanceof OncehookError && error.code === "invalid",
+    );
+  }
+  await assert.rejects(billing.has(undefined, "pro"), { code: "invalid", message: /subject/ });
+  await assert.rejects(billing.waitFor("ws_1", "pro", { timeout: 1 }), { code: "invalid", message: /timeoutMs/ });
+  await assert.rejects(billing.order("paypal", "1"), { code: "not_found" });
+  assert.equal(await billing.has("ws_1", "pro"), false);
+});
+
+test("a wrong option is named", async (t) => {
+  const cases = [
+    [{ database: undefined }, /`database` is undefined/],
+    [{ database: memory() }, /postgres\(\), sqlite\(\)/],
+    [{ sources: {} }, /`sources` is empty/],
+    [{ on: { "order.payed"() {} } }, /order\.payed.*order\.paid/],
+    [{ events: { "stripe:invoice.*"() {} } }, /source:type/],
+    [{ events: { "paddle:*"() {} } }, /no source has that name/],
+    [{ products: { pro: { entitlement: ["pro"] } } }, /products\.pro\.entitlement/],
+    [{ subjectKey: "user" }, /subjectKey/],
+  ];
+  for (const [options, message] of cases) await assert.rejects(make(t, options).ready(), { code: "setup", message });
+});
+
+test("events go to the handler of their type, else of their source", async (t) => {
+  const calls = [];
+  const events = { "stripe:invoice.paid": () => calls.push("paid"), "stripe:*": ({ type }) => calls.push(type) };
+  const requests = ["invoice.paid", "constructor"].map((type) =>
+    request(newEvent({ type }), "http://localhost/webhooks/stripe"),
+  );
+  await send(make(t, { events }), requests);
+  assert.deepEqual(calls, ["paid", "constructor"]);
+});
+
+test("a failed notice is retried under the same key, and a slow one holds up no other", async (t) => {
+  captureLog(t);
+  const [keys, slow] = [[], latch()];
+  const granted = ({ subject }, { key }) => {
+    if (subject === "slow") return slow.opened;
+    if (keys.push(key) === 1) throw new Error("the mail server is down");
+  };
+  const billing = make(t, { on: { "entitlement.granted": granted }, retryMs: [10] });
+  for (const subject of ["slow", "ws_1"]) await billing.grant(subject, "pro", { until: null });
+  await until(() => keys.length === 2);
+  assert.equal(keys[0], keys[1]);
+  slow.open();
+});
+
+test("on a serverless platform, the work after a request is handed to waitUntil", async (t) => {
+  setEnv(t, { VERCEL: "1" });
+  const [awaited, context] = [[], Symbol.for("@vercel/request-context")];
+  globalThis[context] = { get: () => ({ waitUntil: (work) => awaited.push(work) }) };
+  t.after(() => delete globalThis[context]);
+  const paid = t.mock.fn();
+  await send(make(t, { on: { "order.paid": paid } }), story(provider, "order", lifetime));
+  await Promise.all(awaited);
+  assert.equal(paid.mock.callCount(), 1);
+});
+
+test("the API and the drain are served under any prefix, to holders of a token", async (t) => {
+  setEnv(t, { CRON_SECRET: "cron" });
+  const { GET, PUT } = make(t).routes;
+  const at = (path, init) => {
+    const context = { params: Promise.resolve({ team: "a", path: path.split("?")[0].split("/") }) };
+    return [new Request(`http://localhost/api/v1/a/billing/${path}`, init), context];
+  };
+  const put = { method: "PUT", headers: bearer("token"), body: '{"until": null}' };
+  assert.equal((await PUT(...at("v1/subjects/ws%2F1/grants/pro", put))).status, 200);
+  const subject = await (await GET(...at("v1/subjects/ws%2F1?mode=live", { headers: bearer("token") }))).json();
+  assert.deepEqual([subject.subject, Object.keys(subject.entitlements)], ["ws/1", ["pro"]]);
+
+  const cases = [
+    ["v1/orders", "", 401],
+    ["v1/orders", "cron", 401],
+    ["drain", "", 401],
+    ["drain", "wrong", 401],
+    ["drain", "cron", 200],
+    ["drain", "token", 200],
+    ["readyz", "", 200],
+    ["nothing", "", 404],
+    ["webhooks/stripe", "", 405],
+    ["webhooks/other", "", 404],
+  ];
+  for (const [path, token, status] of cases) {
+    assert.equal((await GET(...at(path, { headers: bearer(token) }))).status, status, `${path} with "${token}"`);
+  }
+});
+
+test("the routes work behind node:http", async (t) => {
+  const url = `${await listen(t, toNodeHandler(make(t).routes))}/api/billing`;
+  const event = newEvent();
+  assert.equal(await told(fetch(`${url}/webhooks/stripe/`, signed(event))), "200 accepted");
+  const raw = await fetch(`${url}/v1/events/stripe/${event.id}/raw`, { headers: bearer("token") });
+  assert.equal(await raw.text(), JSON.stringify(event));
+});
