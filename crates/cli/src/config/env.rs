@@ -25,7 +25,7 @@ impl Env {
         if !path.is_file() {
             return Ok(());
         }
-        let text = super::read_text(path)?;
+        let text = keep_dollars(&super::read_text(path)?);
         let variables: Result<HashMap<_, _>, _> = dotenvy::from_read_iter(text.as_bytes()).collect();
         // The parser's own message quotes the line, which may well hold a secret.
         let variables = variables.map_err(|error| {
@@ -40,7 +40,7 @@ impl Env {
             )
         })?;
         for (name, value) in variables {
-            self.0.entry(name).or_insert(value);
+            self.0.entry(name).or_insert(value.replace(DOLLAR, "$"));
         }
         Ok(())
     }
@@ -79,5 +79,26 @@ impl Env {
             rest = after;
         }
         Ok(expanded + rest)
+    }
+}
+
+/// A noncharacter, which no text holds.
+const DOLLAR: &str = "\u{fdd0}";
+
+/// dotenvy takes `$WORD` for a variable and drops it if unset, which would cut a secret short without a word.
+/// Only `${NAME}` and `\$` are left for it to read.
+fn keep_dollars(text: &str) -> String {
+    text.replace('$', DOLLAR).replace(&format!("{DOLLAR}{{"), "${").replace(&format!("\\{DOLLAR}"), "\\$")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_dollar_in_a_secret_is_kept() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "A=pa$$word\nB=\"x$y\"\nC='x$y'\nD=x\\$y\nE=${B}z\n").unwrap();
+        let mut env = super::Env::default();
+        env.add_file(file.path()).unwrap();
+        assert_eq!(["A", "B", "C", "D", "E"].map(|name| &*env.0[name]), ["pa$$word", "x$y", "x$y", "x$y", "x$yz"]);
     }
 }
