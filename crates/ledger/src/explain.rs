@@ -159,7 +159,8 @@ fn explain_hold(order: &OrderState, key: &Key, reason: Option<HoldReason>) -> Ex
     let price = quote.lines.iter().map(|line| line.price).fold(0, i64::saturating_add);
     let names: Vec<_> = quote.lines.iter().filter_map(|line| line.sku.as_ref().or(line.ids.first())).collect();
     let place = |account: Option<&String>| account.cloned().unwrap_or_else(|| "the platform's account".into());
-    let (listed, paid_on) = (format!("its list price is {price} {}", quote.currency), place(order.account()));
+    let (listed, paid_on) =
+        (format!("its list price is {price} {} in minor units", quote.currency), place(order.account()));
     let (fault, fix) = match (reason, order.expectation()) {
         (Some(HoldReason::AccountMismatch), expected) => (
             format!("it was paid on {paid_on}, not on {}", place(expected.and_then(|e| e.account.as_ref()))),

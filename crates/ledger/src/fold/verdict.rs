@@ -89,6 +89,8 @@ impl OrderState {
                 vec![(its.map_or(&unlisted, |(line, _)| line), (name, product))]
             }
             Some(None) => Vec::new(),
+            // A seller can edit the metadata on its own account, and an expectation checks only the money.
+            None if expected.is_some() && self.account().is_some() => Vec::new(),
             None => lines.iter().filter_map(|(line, listing)| Some((*line, (*listing)?))).collect(),
         };
         let accept = |currency: &String, line: &Line, name: &str| Accepted {

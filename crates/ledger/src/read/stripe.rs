@@ -216,7 +216,13 @@ fn session(reader: &mut Reader, id: &str, Object { json, verb, .. }: Object) -> 
                 reader.say(Kind::Subscription, &subscription, Change::Subscription(fact));
             }
             (Some(subscription), None) => reader.mention(Kind::Subscription, Some(subscription)),
-            (None, _) => reader.mention(Kind::Customer, customer(json)),
+            (None, subject) => {
+                // An abandoned checkout holds the buyer's email, so erasure has to know whose it was.
+                if let Some(subject) = subject {
+                    reader.order(id, OrderFact::CheckedOut(reader.checkout(subject)));
+                }
+                reader.mention(Kind::Customer, customer(json));
+            }
         }
         return Ok(());
     }

@@ -91,6 +91,8 @@ fn an_expectation_replaces_the_catalogs_prices() {
     ends(&[expect("pi", json!({"currency": "eur", "amount": 1})), tagged(19900)], held("currency_mismatch"));
     let seller = || expect("pi", json!({"account": "acct", "product": "lifetime"}));
     ends(&[seller(), intent(json!({})).on_account("acct")], is("paid"));
+    let unnamed = expect("pi", json!({"account": "acct"}));
+    ends(&[unnamed, tagged(19900).on_account("acct")], json!({"status": "paid", "products": []}));
     ends(&[seller(), intent(json!({})).on_account("other")], held("account_mismatch"));
     ends(&[seller(), intent(json!({}))], held("account_mismatch"));
     ends(&[expect("pi", json!({"product": "pro"})), tagged(19900)], Value::Null);
