@@ -37,6 +37,7 @@ impl Server {
         let (address, connections) = (listener.local_addr()?, connections::limit());
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(database = %config.database, mode = %config.mode.as_str(), connections, "listening on http://{address}");
+        tracing::info!("the dashboard is at that address; it asks for the API token");
         for source in &config.sources {
             tracing::info!("receiving {} at POST /webhooks/{}", source.source.provider(), source.source.name());
         }

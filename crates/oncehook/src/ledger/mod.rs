@@ -3,6 +3,7 @@
 mod books;
 mod erase;
 mod explain;
+mod family;
 mod flagged;
 mod import;
 mod list;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use oncehook_ledger::{Account, Entitlement, Key, Kind, Order, OrderStatus, Payout, Subject, Subscription, Transfer};
+use oncehook_ledger::{Account, Entitlement, Key, Kind, Order, OrderStatus, Subject, Subscription};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::Ledger;
+use super::family::{self, Via};
 use super::objects::{IS_KEY, key_values};
 use crate::error::{Error, Result};
 
@@ -16,51 +17,10 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 /// Waiting reads poll, which works across instances and poolers, so their number in a process is limited.
 static WAITING: Semaphore = Semaphore::const_new(1024);
 
-/// The views of the newest 100 objects of a kind that link to object `o`, as kind, order and view.
-macro_rules! linked {
-    ($kind:literal) => {
-        concat!(
-            " union all select * from (select l.kind, l.created_at, x.id, x.view from oncehook_links l
-            cross join oncehook_objects x
-            where x.seq = l.object and x.view is not null and l.target = (select seq from o) and l.kind = ",
-            $kind,
-            " order by l.created_at desc, l.object desc limit 100) l"
-        )
-    };
-}
-
-/// One statement, so that an object and its lists are from one moment.
-macro_rules! with_lists {
-    ($($kind:literal),*) => {
-        concat!(
-            "with o as (select seq, kind, created_at, id, view from oncehook_objects
-                where id = ?1 and kind = ?2 and provider = ?3 and mode = ?4)
-            select kind, created_at, id, view from o where view is not null",
-            $(linked!($kind)),*
-        )
-    };
-}
-
-/// Views by kind, newest first.
-struct Family(Vec<(i64, i64, String, String)>, Timestamp);
-
-impl Family {
-    fn all<T>(&self, kind: Kind, parse: impl Fn(&str, Timestamp) -> serde_json::Result<T>) -> Result<Vec<T>> {
-        self.0.iter().filter(|row| row.0 == kind.code()).map(|row| Ok(parse(&row.3, self.1)?)).collect()
-    }
-}
-
 impl Ledger {
     /// What a subject holds, and its newest 100 subscriptions and orders. An unknown subject holds nothing.
     pub async fn subject(&self, subject: &str) -> Result<Subject> {
-        let family = self.family(with_lists!(1, 2), &self.key(Kind::Subject, "", subject)?).await?;
-        Ok(Subject {
-            subject: subject.into(),
-            mode: self.mode,
-            entitlements: family.all(Kind::Subject, oncehook_ledger::entitlements)?.pop().unwrap_or_default(),
-            subscriptions: family.all(Kind::Subscription, Subscription::from_view)?,
-            orders: family.all(Kind::Order, Order::from_view)?,
-        })
+        family::subject(Via::Store(&self.engine.0.store), &self.key(Kind::Subject, "", subject)?, self.now()).await
     }
 
     /// What a subject holds now. It reads one row, however much the subject has bought.
@@ -106,24 +66,7 @@ impl Ledger {
 
     /// A Stripe connected account, with its newest 100 payouts and transfers.
     pub async fn account(&self, id: &str) -> Result<Option<Account>> {
-        let key = self.key(Kind::Account, "stripe", id)?;
-        let family = self.family(with_lists!(4, 5), &key).await?;
-        let Some(account) = family.all(Kind::Account, Account::from_view)?.pop() else { return Ok(None) };
-        let text = format!(
-            "select coalesce(x.view{{json}} ->> 'currency', ''), (x.view{{json}} ->> 'amount') || ''
-            from oncehook_objects o cross join oncehook_links l cross join oncehook_objects x
-            where {IS_KEY} and l.target = o.seq and l.kind = 4 and x.seq = l.object and x.status || '' = 'paid'"
-        );
-        // Summed here, since SQL's sums fail on overflow.
-        let mut paid_out = BTreeMap::<String, i64>::new();
-        for (currency, amount) in self.engine.0.store.scan::<(String, Option<String>)>(&text, &key_values(&key)).await?
-        {
-            let sum = paid_out.entry(currency).or_default();
-            *sum = sum.saturating_add(amount.and_then(|amount| amount.parse().ok()).unwrap_or(0));
-        }
-        let payouts = family.all(Kind::Payout, Payout::from_view)?;
-        payouts.iter().for_each(|payout| _ = paid_out.entry(payout.currency.clone()).or_default());
-        Ok(Some(Account { payouts, transfers: family.all(Kind::Transfer, Transfer::from_view)?, paid_out, ..account }))
+        family::account(Via::Store(&self.engine.0.store), &self.key(Kind::Account, "stripe", id)?, self.now()).await
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -134,13 +77,6 @@ impl Ledger {
         let text = format!("select o.view from oncehook_objects o where {IS_KEY}");
         let view = self.engine.0.store.read::<Option<String>>(&text, &key_values(key)).await?.pop().flatten();
         Ok(view.map(|view| parse(&view, self.now())).transpose()?)
-    }
-
-    async fn family(&self, text: &str, key: &Key) -> Result<Family> {
-        let mut rows: Vec<(i64, i64, String, String)> = self.engine.0.store.read(text, &key_values(key)).await?;
-        // Ties go by id, so that the order of arrival does not show.
-        rows.sort_unstable_by(|a, b| (b.1, &b.2).cmp(&(a.1, &a.2)));
-        Ok(Family(rows, self.now()))
     }
 }
 

@@ -8,12 +8,15 @@ use oncehook_ledger::{ApplyError, Changes, Expectation, Fact, Grant, InvalidInpu
 
 use super::Ledger;
 use super::books::VERSION;
+use super::family::{self, Via};
 use super::objects::{IS_KEY, Rows, key_values};
 use crate::clock::timestamp;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::jobs::{NewJob, Route, insert_jobs};
 use crate::store::{Sql, values};
+
+const ACCOUNT_UPDATED: &str = "account.updated";
 
 /// What to fold in one transaction.
 #[derive(Default)]
@@ -79,14 +82,14 @@ impl Engine {
         } else {
             oncehook_ledger::apply(&mut rows, rules, now, entry.facts, entry.refold).await?
         };
-        let notices = queue_notices(sql, &setup.notices, self.mode(), &changes.notices);
-        let ((), queues) = try_join(rows.save(&changes.rows, &entry.mentions), notices).await?;
+        rows.save(&changes.rows, &entry.mentions).await?;
+        let mut notices: Vec<_> = changes.notices.into_iter().filter(|notice| notice.mode == self.mode()).collect();
+        let queues = queue_notices(sql, &setup.notices, &mut notices).await?;
         let erased = match setup.erased_until {
             Some(until) => Box::pin(Self::uphold_erasures(sql, until, &entry.events, &changes.rows)).await?,
             None => Vec::new(),
         };
-        let notices = changes.notices.iter().filter(|notice| notice.mode == self.mode()).count();
-        Ok(Folded { changed: changes.rows.len(), queues, notices, erased })
+        Ok(Folded { changed: changes.rows.len(), queues, notices: notices.len(), erased })
     }
 
     /// Runs a transaction that folds, and returns how many rows it changed.
@@ -109,8 +112,13 @@ impl Engine {
     }
 }
 
-async fn queue_notices(sql: &Sql, routes: &[Route], mode: Mode, notices: &[Notice]) -> Result<Vec<String>> {
-    let routed = notices.iter().filter(|notice| notice.mode == mode).flat_map(|notice| {
+async fn queue_notices(sql: &Sql, routes: &[Route], notices: &mut [Notice]) -> Result<Vec<String>> {
+    if routes.iter().any(|route| route.matches(ACCOUNT_UPDATED)) {
+        for notice in notices.iter_mut().filter(|notice| notice.kind == ACCOUNT_UPDATED) {
+            add_account_lists(sql, notice).await?;
+        }
+    }
+    let routed = notices.iter().flat_map(|notice| {
         let routes = routes.iter().filter(|route| route.matches(notice.kind));
         routes.map(move |route| (format!("msg_{}", crate::random::hex::<16>()), &route.queue, notice))
     });
@@ -126,6 +134,18 @@ async fn queue_notices(sql: &Sql, routes: &[Route], mode: Mode, notices: &[Notic
     });
     insert_jobs(sql, &jobs.collect::<Vec<_>>()).await?;
     Ok(routed.iter().map(|(_, queue, _)| *queue).collect::<BTreeSet<_>>().into_iter().cloned().collect())
+}
+
+/// The fold sees one object, and the API shows an account with its payouts and transfers.
+async fn add_account_lists(sql: &Sql, notice: &mut Notice) -> Result<()> {
+    let mut body: serde_json::Value = serde_json::from_str(&notice.body)?;
+    let id = body["data"]["id"].as_str().unwrap_or_default().to_owned();
+    let key = Key { id, kind: Kind::Account, provider: "stripe", mode: notice.mode };
+    if let Some(account) = family::account(Via::Transaction(sql), &key, timestamp(sql.now_ms)).await? {
+        body["data"] = serde_json::to_value(account)?;
+        notice.body = body.to_string();
+    }
+    Ok(())
 }
 
 /// Whether this is an entitlement notice, and a later one has followed.

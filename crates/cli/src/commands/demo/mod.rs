@@ -150,5 +150,7 @@ async fn suggest(engine: &Engine, address: SocketAddr, file: &Path) -> Result<()
     say!("  oncehook events list")?;
     say!("  oncehook send stripe subscription --subject you --mode live --times 3 --shuffle")?;
     say!("  curl -H 'Authorization: Bearer {token}' http://{address}/v1/subjects/acme")?;
-    Ok(say!("\nServing http://{address} with the token {token}\nCtrl-C stops it and deletes its data.")?)
+    Ok(say!(
+        "\nServing http://{address} with the token {token}\nOpen that address for the dashboard. Ctrl-C stops it and deletes its data."
+    )?)
 }

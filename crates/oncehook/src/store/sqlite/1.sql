@@ -90,7 +90,7 @@ create unique index oncehook_objects_id on oncehook_objects (id, kind, provider,
 create index oncehook_objects_listed on oncehook_objects (kind, mode, created_at) where view is not null and kind < 6;
 create index oncehook_objects_status on oncehook_objects (kind, mode, status, created_at) where status is not null;
 create index oncehook_objects_unowned on oncehook_objects (kind, mode, created_at) where unowned = 1;
-create index oncehook_objects_attention on oncehook_objects (mode, attention) where attention is not null;
+create index oncehook_objects_attention on oncehook_objects (mode, attention, created_at) where attention is not null;
 create index oncehook_objects_wake on oncehook_objects (wake_at) where wake_at is not null;
 create index oncehook_objects_refetch on oncehook_objects (refetch_at) where refetch_at is not null;
 

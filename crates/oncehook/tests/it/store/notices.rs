@@ -14,6 +14,7 @@ suite!(sql:
     a_dead_notice_lets_later_ones_pass,
     two_workers_keep_each_stream_in_order,
     a_deadline_is_noticed,
+    an_account_notice_holds_the_account_as_the_api_shows_it,
 );
 
 fn notifying(db: &Db, app: &App) -> TestKit {
@@ -110,5 +111,19 @@ async fn a_deadline_is_noticed(db: &Db) -> Result {
     assert!(!ledger.has("ws_1", "pro").await?, "a read does not wait for the sweep");
     assert_eq!((kit.run_due().await, kit.run_due().await), ((1, 0), (0, 0)));
     assert_eq!(told(&app, "ws_1", "entitlement."), ["granted", "revoked"]);
+    Ok(())
+}
+
+async fn an_account_notice_holds_the_account_as_the_api_shows_it(db: &Db) -> Result {
+    let app = App::start(Some(200)).await?;
+    let kit = notifying(db, &app);
+    for message in story("stripe", "seller", Some("ws_1"), 1).into_iter().rev() {
+        tell(&kit, vec![message]).await;
+    }
+    kit.run_due().await;
+    let notice = bodies(&app).into_iter().find(|body| body["type"] == "account.updated").unwrap();
+    let account = kit.log().ledger(None).account(notice["data"]["id"].as_str().unwrap()).await?.unwrap();
+    assert_eq!((account.payouts.len(), account.transfers.len()), (1, 1));
+    assert_eq!(notice["data"], serde_json::to_value(account)?);
     Ok(())
 }
