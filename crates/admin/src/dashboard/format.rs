@@ -30,6 +30,12 @@ pub fn number(number: i64) -> String {
     Count::from(number).to_string()
 }
 
+/// A provider's name as it spells it.
+pub fn provider(name: &str) -> &str {
+    let names = ["Stripe", "Lemon Squeezy", "RevenueCat", "Paddle", "Polar"];
+    names.into_iter().find(|spelt| spelt.replace(' ', "").eq_ignore_ascii_case(name)).unwrap_or(name)
+}
+
 /// How many digits of an amount in minor units follow the point.
 fn decimals(provider: &str, currency: &str) -> u32 {
     match (provider, currency) {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, Render, html};
 use oncehook::ledger::{Happening, Key, Kind};
-use oncehook::{EventRecord, Mode, Page};
+use oncehook::{EventRecord, Mode, Page, Status};
 
 use super::format;
 use super::visit::Visit;
@@ -161,15 +161,16 @@ pub fn facts<const N: usize>(facts: [(&str, Markup); N]) -> Markup {
 /// A page of events, in the order in which they happened rather than arrived.
 pub fn timeline(visit: &Visit, mut page: Page<Happening>) -> Markup {
     let at = |happening: &Happening| happening.occurred_at.unwrap_or(happening.event.received_at);
-    page.data.sort_by_key(|happening| std::cmp::Reverse(at(happening)));
+    page.data.sort_by_key(|happening| std::cmp::Reverse((at(happening), !happening.event.kind.ends_with("created"))));
     html! {
         h2 { "Timeline" }
         @if page.data.is_empty() { .card.empty { p { "No event names it." } } } @else {
             ol .card.timeline {
                 @for happening in &page.data {
                     @let event = &happening.event;
+                    @let eventful = event.status != Status::Processed || event.warning.is_some();
                     li .(event.status.as_str()) {
-                        div { (link(event_url(visit, &event.source, &event.id), kind(event))) " " (event_badges(event)) }
+                        div { (link(event_url(visit, &event.source, &event.id), kind(event))) @if eventful { " " (event_badges(event)) } }
                         .muted {
                             (format::moment(at(happening))) " · " (event.source)
                             @if let Some(key) = happening.objects.iter().min_by_key(|key| key.kind) { " · " (id(&key.id)) }

@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use oncehook::ledger::{ListFilter, Order, OrderStatus, Subscription};
 
 use super::purchase::{amount, deadline, subscription_badges};
+use crate::dashboard::format::provider;
 use crate::dashboard::layout;
 use crate::dashboard::parts::{self, badge, heading, id, link, list, or_dash, pager, subject_link, table, text};
 use crate::dashboard::visit::{PAGE_SIZE, Visit};
@@ -51,7 +52,7 @@ pub async fn subscriptions(visit: &Visit) -> Result<Response> {
             link(url.clone(), id(&subscription.id)),
             subscription_badges(subscription),
             owner(visit, subscription.subject.as_deref(), &url),
-            text(&subscription.provider),
+            text(provider(&subscription.provider)),
             list(&subscription.products),
             text(subscription.quantity),
             deadline(subscription),
@@ -82,7 +83,7 @@ pub async fn orders(visit: &Visit) -> Result<Response> {
             link(url.clone(), id(&order.id)),
             html! { (badge(order.status.as_str())) @if order.status == OrderStatus::Held { " " a href=(url) { "Release…" } } },
             owner(visit, order.subject.as_deref(), &url),
-            text(&order.provider),
+            text(provider(&order.provider)),
             list(&order.products),
             or_dash(order.email.as_ref()),
             amount(order),

@@ -4,7 +4,7 @@ use axum::response::Response;
 use maud::{Markup, html};
 use oncehook::ledger::{Explanation, Kind, Order, OrderStatus, Subscription};
 
-use crate::dashboard::format::{day, money};
+use crate::dashboard::format::{self, day, money};
 use crate::dashboard::layout;
 use crate::dashboard::parts::{self, badge, event_url, heading, list, or_dash, search_link, subject_link, text};
 use crate::dashboard::visit::Visit;
@@ -143,7 +143,7 @@ async fn show(visit: &Visit, kind: Kind, id: &str, facts: Option<Markup>, action
         return Err(unknown(visit));
     }
     let content = html! {
-        (heading(Some(&format!("{provider} {}", visit.page)), id, html! {}))
+        (heading(Some(&format!("{} {}", format::provider(provider), visit.page)), id, html! {}))
         @if let Some(facts) = facts { (facts) }
         .columns {
             section {

@@ -25,7 +25,7 @@ pub async fn show(visit: &Visit) -> Result<Response> {
         }
         h2 { "Sources" span .muted { "last 24 hours" } }
         (table(
-            ["Source", "Last event", "Secrets last used", "#Accepted", "#Duplicate", "#Refused"],
+            ["Source", "Last event", "Secrets last used", "#Accepted", "#Duplicate", "#Refused", "#All time"],
             report.sources.iter().map(|source| self::source(visit, source)),
             html! { strong { "No sources" } p { "Run " code { "oncehook init" } " to set one up." } },
         ))
@@ -84,7 +84,7 @@ fn problem(visit: &Visit, problem: &Problem) -> Markup {
     }
 }
 
-fn source(visit: &Visit, source: &SourceReport) -> [Markup; 6] {
+fn source(visit: &Visit, source: &SourceReport) -> [Markup; 7] {
     let last = source.last_event.as_ref().map(|last| {
         html! { (link(event_url(visit, &source.name, &last.id), relative(last.at))) " " span .muted.id { (last.kind) } }
     });
@@ -108,6 +108,7 @@ fn source(visit: &Visit, source: &SourceReport) -> [Markup; 6] {
         text(number(source.accepted.recent)),
         text(number(source.duplicate.recent)),
         refused,
+        html! { span .muted { (number(source.accepted.total)) " accepted" } },
     ]
 }
 

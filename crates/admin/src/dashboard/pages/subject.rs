@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use oncehook::ledger::{Finding, Kind, Subject};
 
 use super::purchase::{amount, deadline, explanation, grants, subscription_badges};
-use crate::dashboard::format::{moment, number};
+use crate::dashboard::format::{moment, number, provider};
 use crate::dashboard::layout;
 use crate::dashboard::parts::{self, badge, heading, id, link, table, text};
 use crate::dashboard::visit::Visit;
@@ -17,7 +17,7 @@ pub async fn show(visit: &Visit) -> Result<Response> {
     let timeline = ledger.timeline(Kind::Subject, "", name, visit.get("cursor"));
     let (subject, mut findings, timeline) = try_join3(ledger.subject(name), ledger.explain(name), timeline).await?;
     // `explain` also answers for a purchase that has the subject's id, as a number easily does.
-    findings.retain(|finding| finding.id != name || owns(&subject, finding));
+    findings.retain(|finding| finding.id != name || standing(&subject, finding).is_some());
     findings.sort_by_key(|finding| (finding.mode != visit.mode, finding.explanation.grants.is_empty()));
     let entitlements = subject.entitlements.iter().map(|(name, held)| {
         [
@@ -51,10 +51,6 @@ pub async fn show(visit: &Visit) -> Result<Response> {
     Ok(layout::page(visit, name, content))
 }
 
-fn owns(subject: &Subject, finding: &Finding) -> bool {
-    standing(subject, finding).is_some()
-}
-
 /// The state and the terms of the subject's purchase that a finding is about.
 fn standing(subject: &Subject, finding: &Finding) -> Option<(Markup, Markup)> {
     let is = |kind, provider: &str, id: &str| {
@@ -77,7 +73,7 @@ fn finding(visit: &Visit, subject: &Subject, finding: &Finding) -> Markup {
                 @match granted {
                     Some(entitlement) => strong { "Manual grant of " (entitlement) },
                     None => {
-                        strong { (finding.provider) " " (finding.kind) }
+                        strong { (provider(finding.provider)) " " (finding.kind) }
                         (link(visit.url(finding.kind, &[("provider", finding.provider), ("id", &finding.id), mode]), id(&finding.id)))
                     }
                 }

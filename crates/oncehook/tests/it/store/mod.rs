@@ -5,6 +5,7 @@ mod events;
 pub mod ledger;
 mod notices;
 mod outages;
+mod status;
 mod upkeep;
 
 use oncehook::testing::TestKit;

@@ -1,0 +1,245 @@
+//! The dashboard's sessions and escaping, and `/metrics`. `browser-test` walks through the pages in Chromium.
+
+use axum::Router;
+use axum::body::{Body, Bytes, to_bytes};
+use axum::http::{HeaderMap, Request};
+use oncehook::ledger::Billing;
+use oncehook::providers::Stripe;
+use oncehook::{Begun, Engine, Store};
+use serde_json::json;
+use tempfile::TempDir;
+use tower_service::Service;
+
+const PAGES: [&str; 8] = ["status", "events", "jobs", "replay", "subscriptions", "orders", "accounts", "subject?id=u"];
+
+struct Browser {
+    engine: Engine,
+    app: Router,
+    cookie: String,
+    folder: TempDir,
+}
+
+struct Answer {
+    status: u16,
+    headers: HeaderMap,
+    bytes: Bytes,
+}
+
+impl Answer {
+    fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    fn text(&self) -> &str {
+        str::from_utf8(&self.bytes).unwrap()
+    }
+}
+
+fn engine(folder: &TempDir) -> Engine {
+    let store = Store::open(&format!("sqlite://{}/oncehook.db", folder.path().display())).unwrap();
+    Engine::builder(store).source(Stripe::new("whsec_1").unwrap()).billing(Billing::default()).build().unwrap()
+}
+
+fn encoded(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+impl Browser {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let engine = engine(&folder);
+        Self { app: oncehook_admin::router(engine.clone(), Some("sesame".into())), engine, cookie: String::new(), folder }
+    }
+
+    async fn signed_in() -> Self {
+        let mut browser = Self::new();
+        let answer = browser.post("sign-in", &[], "token=sesame").await;
+        Self { cookie: answer.header("set-cookie").split(';').next().unwrap().into(), ..browser }
+    }
+
+    async fn send(&mut self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Answer {
+        let request = Request::builder().method(method).uri(path).header("cookie", &self.cookie);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let (head, body) = self.app.call(request.body(Body::from(body.to_owned())).unwrap()).await.unwrap().into_parts();
+        Answer { status: head.status.as_u16(), headers: head.headers, bytes: to_bytes(body, usize::MAX).await.unwrap() }
+    }
+
+    async fn get(&mut self, page: &str) -> Answer {
+        self.send("GET", &format!("/dashboard/{page}"), &[], "").await
+    }
+
+    async fn post(&mut self, page: &str, headers: &[(&str, &str)], form: &str) -> Answer {
+        self.send("POST", &format!("/dashboard/{page}"), headers, form).await
+    }
+
+    /// The field that every form has.
+    async fn form_token(&mut self) -> String {
+        let page = self.get("jobs").await;
+        format!("form_token={}", &page.text().split(r#"name="form_token" value=""#).nth(1).unwrap()[..64])
+    }
+
+    /// Stores a webhook, and returns its event's page.
+    async fn receive(&self, body: impl Into<Bytes>) -> String {
+        let body = body.into();
+        let headers = self.engine.source("stripe").unwrap().sign_body(&body, "", jiff::Timestamp::now());
+        let Begun::Answer(reply) = self.engine.begin("stripe", &headers, body).await else { panic!("a handler") };
+        let reply: serde_json::Value = serde_json::from_str(&reply.body).unwrap();
+        format!("event?source=stripe&id={}", encoded(reply["id"].as_str().unwrap()))
+    }
+}
+
+#[tokio::test]
+async fn nothing_shows_or_changes_without_a_session() {
+    let mut browser = Browser::signed_in().await;
+    let (session, form_token) = (browser.cookie.clone(), browser.form_token().await);
+    assert!(!session.contains("sesame"));
+    assert_eq!(browser.send("GET", "/v1/events", &[], "").await.status, 401, "a cookie does not open the API");
+
+    let prolonged = session.replacen('=', "=9", 1);
+    for cookie in ["", "oncehook_session=sesame", "oncehook_session=1.", &prolonged, &session[..session.len() - 1]] {
+        browser.cookie = cookie.into();
+        for page in PAGES.into_iter().chain(["payload?source=stripe&id=1", "search?q=u"]) {
+            let answer = browser.get(page).await;
+            assert!(answer.header("location").starts_with("./sign-in") && answer.bytes.is_empty(), "{page} {cookie}");
+        }
+        browser.post("grant?id=u&entitlement=pro", &[], &form_token).await;
+    }
+    assert!(!browser.engine.ledger(None).has("u", "pro").await.unwrap());
+    for form in ["token=wrong", "token=", ""] {
+        let answer = browser.post("sign-in", &[], form).await;
+        assert_eq!((answer.status, answer.header("set-cookie")), (403, ""));
+    }
+}
+
+#[tokio::test]
+async fn a_session_holds_on_other_instances_until_the_token_changes() {
+    let mut browser = Browser::signed_in().await;
+    for (token, status) in [("sesame", 200), ("changed", 303), ("", 303)] {
+        browser.app = oncehook_admin::router(engine(&browser.folder), Some(token.into()));
+        assert_eq!(browser.get("events").await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn signing_in_sets_a_careful_cookie_and_stays_on_the_site() {
+    let mut browser = Browser::new();
+    for (header, secure) in [(("origin", "http://a"), false), (("origin", "https://a"), true), (("x-forwarded-proto", "https"), true)] {
+        let answer = browser.post("sign-in", &[header], "token=+sesame%0A").await;
+        assert!(answer.header("set-cookie").contains("; Max-Age=43200; HttpOnly; SameSite=Lax"));
+        assert_eq!(answer.header("set-cookie").contains("Secure"), secure);
+    }
+    let asked = browser.get("subject?id=a%2Fb&mode=test").await;
+    let answer = browser.post(&asked.header("location")[2..], &[], "token=sesame").await;
+    assert_eq!(answer.header("location"), "./subject?id=a%2Fb&mode=test");
+    for next in ["//example.com", "https://example.com", "/\\example.com", "./..//x", ".//x", "./a?\r\nb: c", "./a?é"] {
+        let answer = browser.post(&format!("sign-in?next={}", encoded(next)), &[], "token=sesame").await;
+        assert_eq!(answer.header("location"), "./status", "{next}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_sessions_own_forms_change_anything() {
+    let mut browser = Browser::signed_in().await;
+    let (grant, form_token) = ("grant?id=u&entitlement=pro", browser.form_token().await);
+    for (site, form) in [(None, ""), (None, "form_token=00"), (Some("cross-site"), &*form_token), (Some("same-site"), &form_token)] {
+        let headers = Vec::from_iter(site.map(|site| ("sec-fetch-site", site)));
+        assert_eq!(browser.post(grant, &headers, form).await.status, 403);
+    }
+    assert_eq!(browser.get(&format!("{grant}&{form_token}")).await.status, 404);
+    for wrong in ["through=tomorrow", "through=2020-01-01", "through=9999-12-31", "quantity=0", "quantity=1.5"] {
+        assert_eq!(browser.post(grant, &[], &format!("{form_token}&{wrong}")).await.status, 400, "{wrong}");
+    }
+    assert_eq!(browser.post(grant, &[], &"x".repeat(100_000)).await.status, 413);
+    assert!(!browser.engine.ledger(None).has("u", "pro").await.unwrap());
+
+    let answer = browser.post(&format!("{grant}&mode=test"), &[], &form_token).await;
+    assert_eq!(answer.header("location"), "./subject?id=u&done=granted&mode=test");
+    assert!(browser.engine.ledger(Some(oncehook::Mode::Test)).has("u", "pro").await.unwrap());
+}
+
+#[tokio::test]
+async fn it_is_entered_under_any_prefix() {
+    let mut browser = Browser::signed_in().await;
+    for (prefix, location) in [("/a/b", "/a/b/"), ("/", "/"), ("//example.com", "./"), ("/\\example.com", "./"), ("https://a", "./")] {
+        let answer = browser.send("GET", "/", &[("x-forwarded-prefix", prefix)], "").await;
+        assert_eq!(answer.header("location"), format!("{location}dashboard/status"));
+    }
+    browser.app = Router::new().nest("/{team}/billing", browser.app);
+    assert_eq!(browser.send("GET", "/a/billing", &[], "").await.header("location"), "./billing/dashboard/status");
+    for page in PAGES {
+        let answer = browser.send("GET", &format!("/a/billing/dashboard/{page}"), &[], "").await;
+        assert_eq!((answer.status, answer.header("cache-control")), (200, "no-store"), "{page}");
+        assert!(answer.header("content-security-policy").starts_with("default-src 'none'"));
+        assert!(!answer.text().contains("=\"/") && !answer.text().contains("=\"http"), "{page} has an absolute link");
+    }
+}
+
+#[tokio::test]
+async fn what_senders_and_visitors_write_stays_text() {
+    let mut browser = Browser::signed_in().await;
+    let hostile = "\"'><script>x</script>\u{202e}\u{1b}";
+    let object = json!({"id": hostile, "object": "subscription", "status": hostile, "metadata": {"subject": hostile}});
+    let event = json!({"id": hostile, "type": hostile, "created": 1, "livemode": true, "data": {"object": object}});
+    let event = browser.receive(event.to_string()).await;
+    let query = encoded(hostile);
+    let echoes = ["subject?id=", "events?source=", "events?type=", "events?status=", "jobs?queue=", "orders?mode=", "search?q=a"];
+    for page in echoes.map(|page| format!("{page}{query}")).into_iter().chain([event, "events".into(), "status".into()]) {
+        let answer = browser.get(&page).await;
+        assert!(answer.text().contains(r"&quot;'&gt;&lt;script&gt;x&lt;/script&gt;\u{202e}\u{1b}"), "{page}");
+        assert!(!answer.text().contains("<script") && !answer.text().contains(['\u{202e}', '\u{1b}']), "{page}");
+    }
+    assert_eq!(browser.get("events?cursor=x").await.status, 400);
+}
+
+#[tokio::test]
+async fn any_payload_is_shown_faithfully_and_within_bounds() {
+    let mut browser = Browser::signed_in().await;
+    let json = r#"{"b":1.10,"a":[{},[] ,"\"]\\"],"b":12345678901234567890123}"#;
+    let page = browser.get(&browser.receive(json).await).await;
+    let pre = page.text().split(r#"aria-label="Payload">"#).nth(1).unwrap().split("</pre>").next().unwrap();
+    let text = pre.split(['<', '>']).step_by(2).collect::<String>().replace("&quot;", "\"");
+    assert_eq!(text, "{\n  \"b\": 1.10,\n  \"a\": [\n    {},\n    [],\n    \"\\\"]\\\\\"\n  ],\n  \"b\": 12345678901234567890123\n}");
+
+    let deep = "[".repeat(9000) + &"]".repeat(9000);
+    for (body, note) in [(b"\xff<b>".to_vec(), "not UTF-8"), (vec![b'<'; 3 << 20], "the first 131,072"), (deep.into(), "18,000 bytes")] {
+        let event = browser.receive(body.clone()).await;
+        let page = browser.get(&event).await;
+        assert!(page.text().contains(note) && page.bytes.len() < 1 << 20, "{note}");
+        let download = browser.get(&event.replacen("event", "payload", 1)).await;
+        assert!(download.bytes == body && download.header("content-disposition").starts_with("attachment"));
+    }
+}
+
+#[tokio::test]
+async fn metrics_outlive_a_restart_and_take_no_label_from_a_request() {
+    let mut browser = Browser::new();
+    let event = r#"{"id": "evt_1", "type": "chosen.by.sender"}"#;
+    browser.receive(event).await;
+    browser.receive(event).await;
+    _ = browser.engine.begin("chosen", &HeaderMap::new(), Bytes::new()).await;
+    _ = browser.engine.begin("stripe", &HeaderMap::new(), Bytes::new()).await;
+    browser.engine.close().await;
+
+    browser.app = oncehook_admin::router(engine(&browser.folder), Some("sesame".into()));
+    let scraped = browser.send("GET", "/metrics", &[("authorization", "Bearer sesame")], "").await;
+    for line in [
+        "oncehook_store_up 1",
+        r#"oncehook_events_total{source="stripe",outcome="accepted"} 1"#,
+        r#"oncehook_events_total{source="stripe",outcome="duplicate"} 1"#,
+        r#"oncehook_refusals_total{source="stripe",reason="missing_header"} 1"#,
+        r#"oncehook_refusals_total{source="stripe",reason="clock_skew"} 0"#,
+    ] {
+        assert!(scraped.text().lines().any(|found| found == line), "{line} is not in {}", scraped.text());
+    }
+    assert!(!scraped.text().contains("chosen"));
+    let alerts = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/alerts.yml")).unwrap();
+    let words = alerts.split(|character: char| !character.is_ascii_lowercase() && character != '_');
+    for metric in words.filter(|word| word.starts_with("oncehook_")) {
+        assert!(scraped.text().contains(&format!("# TYPE {metric} ")), "the alerts use {metric}");
+    }
+
+    let unreachable = Store::open_existing(&format!("sqlite://{}/none.db", browser.folder.path().display())).unwrap();
+    browser.app = oncehook_admin::router(Engine::builder(unreachable).build().unwrap(), Some("sesame".into()));
+    let scraped = browser.send("GET", "/metrics", &[("authorization", "Bearer sesame")], "").await;
+    assert!(scraped.text().ends_with("oncehook_store_up 0\n"));
+}
