@@ -48,7 +48,12 @@ impl Browser {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let engine = engine(&folder);
-        Self { app: oncehook_admin::router(engine.clone(), Some("sesame".into())), engine, cookie: String::new(), folder }
+        Self {
+            app: oncehook_admin::router(engine.clone(), Some("sesame".into())),
+            engine,
+            cookie: String::new(),
+            folder,
+        }
     }
 
     async fn signed_in() -> Self {
@@ -60,7 +65,8 @@ impl Browser {
     async fn send(&mut self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Answer {
         let request = Request::builder().method(method).uri(path).header("cookie", &self.cookie);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let (head, body) = self.app.call(request.body(Body::from(body.to_owned())).unwrap()).await.unwrap().into_parts();
+        let (head, body) =
+            self.app.call(request.body(Body::from(body.to_owned())).unwrap()).await.unwrap().into_parts();
         Answer { status: head.status.as_u16(), headers: head.headers, bytes: to_bytes(body, usize::MAX).await.unwrap() }
     }
 
@@ -123,7 +129,9 @@ async fn a_session_holds_on_other_instances_until_the_token_changes() {
 #[tokio::test]
 async fn signing_in_sets_a_careful_cookie_and_stays_on_the_site() {
     let mut browser = Browser::new();
-    for (header, secure) in [(("origin", "http://a"), false), (("origin", "https://a"), true), (("x-forwarded-proto", "https"), true)] {
+    for (header, secure) in
+        [(("origin", "http://a"), false), (("origin", "https://a"), true), (("x-forwarded-proto", "https"), true)]
+    {
         let answer = browser.post("sign-in", &[header], "token=+sesame%0A").await;
         assert!(answer.header("set-cookie").contains("; Max-Age=43200; HttpOnly; SameSite=Lax"));
         assert_eq!(answer.header("set-cookie").contains("Secure"), secure);
@@ -131,7 +139,8 @@ async fn signing_in_sets_a_careful_cookie_and_stays_on_the_site() {
     let asked = browser.get("subject?id=a%2Fb&mode=test").await;
     let answer = browser.post(&asked.header("location")[2..], &[], "token=sesame").await;
     assert_eq!(answer.header("location"), "./subject?id=a%2Fb&mode=test");
-    for next in ["//example.com", "https://example.com", "/\\example.com", "./..//x", ".//x", "./a?\r\nb: c", "./a?é"] {
+    for next in ["//example.com", "https://example.com", "/\\example.com", "./..//x", ".//x", "./a?\r\nb: c", "./a?é"]
+    {
         let answer = browser.post(&format!("sign-in?next={}", encoded(next)), &[], "token=sesame").await;
         assert_eq!(answer.header("location"), "./status", "{next}");
     }
@@ -141,7 +150,9 @@ async fn signing_in_sets_a_careful_cookie_and_stays_on_the_site() {
 async fn only_the_sessions_own_forms_change_anything() {
     let mut browser = Browser::signed_in().await;
     let (grant, form_token) = ("grant?id=u&entitlement=pro", browser.form_token().await);
-    for (site, form) in [(None, ""), (None, "form_token=00"), (Some("cross-site"), &*form_token), (Some("same-site"), &form_token)] {
+    for (site, form) in
+        [(None, ""), (None, "form_token=00"), (Some("cross-site"), &*form_token), (Some("same-site"), &form_token)]
+    {
         let headers = Vec::from_iter(site.map(|site| ("sec-fetch-site", site)));
         assert_eq!(browser.post(grant, &headers, form).await.status, 403);
     }
@@ -160,7 +171,9 @@ async fn only_the_sessions_own_forms_change_anything() {
 #[tokio::test]
 async fn it_is_entered_under_any_prefix() {
     let mut browser = Browser::signed_in().await;
-    for (prefix, location) in [("/a/b", "/a/b/"), ("/", "/"), ("//example.com", "./"), ("/\\example.com", "./"), ("https://a", "./")] {
+    for (prefix, location) in
+        [("/a/b", "/a/b/"), ("/", "/"), ("//example.com", "./"), ("/\\example.com", "./"), ("https://a", "./")]
+    {
         let answer = browser.send("GET", "/", &[("x-forwarded-prefix", prefix)], "").await;
         assert_eq!(answer.header("location"), format!("{location}dashboard/status"));
     }
@@ -170,7 +183,9 @@ async fn it_is_entered_under_any_prefix() {
         let answer = browser.send("GET", &format!("/a/billing/dashboard/{page}"), &[], "").await;
         assert_eq!((answer.status, answer.header("cache-control")), (200, "no-store"), "{page}");
         assert!(answer.header("content-security-policy").starts_with("default-src 'none'"));
-        assert!(!answer.text().contains("=\"/") && !answer.text().contains("=\"http"), "{page} has an absolute link");
+        let mut links =
+            ["href=\"", "action=\""].into_iter().flat_map(|attribute| answer.text().split(attribute).skip(1));
+        assert!(links.all(|url| ["./", "#", "data:"].iter().any(|start| url.starts_with(start))), "{page}");
     }
 }
 
@@ -182,13 +197,33 @@ async fn what_senders_and_visitors_write_stays_text() {
     let event = json!({"id": hostile, "type": hostile, "created": 1, "livemode": true, "data": {"object": object}});
     let event = browser.receive(event.to_string()).await;
     let query = encoded(hostile);
-    let echoes = ["subject?id=", "events?source=", "events?type=", "events?status=", "jobs?queue=", "orders?mode=", "search?q=a"];
-    for page in echoes.map(|page| format!("{page}{query}")).into_iter().chain([event, "events".into(), "status".into()]) {
+    let echoes = [
+        "subject?id=",
+        "events?source=",
+        "events?type=",
+        "events?status=",
+        "jobs?queue=",
+        "orders?mode=",
+        "search?q=a",
+    ];
+    for page in echoes.map(|page| format!("{page}{query}")).into_iter().chain([event, "events".into(), "status".into()])
+    {
         let answer = browser.get(&page).await;
-        assert!(answer.text().contains(r"&quot;'&gt;&lt;script&gt;x&lt;/script&gt;\u{202e}\u{1b}"), "{page}");
+        assert!(answer.text().contains(r"&quot;'&gt;&lt;script&gt;x&lt;/script&gt;\u{202e}"), "{page}");
         assert!(!answer.text().contains("<script") && !answer.text().contains(['\u{202e}', '\u{1b}']), "{page}");
     }
     assert_eq!(browser.get("events?cursor=x").await.status, 400);
+}
+
+#[tokio::test]
+async fn a_subject_shows_no_purchase_of_a_customer_with_the_same_id() {
+    let mut browser = Browser::signed_in().await;
+    let object = json!({"id": "sub_1", "object": "subscription", "status": "active", "customer": "42"});
+    let event = json!({"id": "evt_1", "type": "customer.subscription.created", "created": 1, "livemode": true, "data": {"object": object}});
+    browser.receive(event.to_string()).await;
+    browser.engine.ledger(None).link_customer("stripe", "42", "7").await.unwrap();
+    assert!(browser.get("subject?id=7").await.text().contains("sub_1"));
+    assert!(!browser.get("subject?id=42").await.text().contains("sub_1"));
 }
 
 #[tokio::test]
@@ -198,10 +233,15 @@ async fn any_payload_is_shown_faithfully_and_within_bounds() {
     let page = browser.get(&browser.receive(json).await).await;
     let pre = page.text().split(r#"aria-label="Payload">"#).nth(1).unwrap().split("</pre>").next().unwrap();
     let text = pre.split(['<', '>']).step_by(2).collect::<String>().replace("&quot;", "\"");
-    assert_eq!(text, "{\n  \"b\": 1.10,\n  \"a\": [\n    {},\n    [],\n    \"\\\"]\\\\\"\n  ],\n  \"b\": 12345678901234567890123\n}");
+    assert_eq!(
+        text,
+        "{\n  \"b\": 1.10,\n  \"a\": [\n    {},\n    [],\n    \"\\\"]\\\\\"\n  ],\n  \"b\": 12345678901234567890123\n}"
+    );
 
     let deep = "[".repeat(9000) + &"]".repeat(9000);
-    for (body, note) in [(b"\xff<b>".to_vec(), "not UTF-8"), (vec![b'<'; 3 << 20], "the first 131,072"), (deep.into(), "18,000 bytes")] {
+    for (body, note) in
+        [(b"\xff<b>".to_vec(), "not UTF-8"), (vec![b'<'; 3 << 20], "the first 131,072"), (deep.into(), "18,000 bytes")]
+    {
         let event = browser.receive(body.clone()).await;
         let page = browser.get(&event).await;
         assert!(page.text().contains(note) && page.bytes.len() < 1 << 20, "{note}");

@@ -201,7 +201,8 @@ impl Engine {
                 // Whichever reaches further back with its newest hundred is the rarer.
                 let reach = |condition| {
                     format!(
-                        "coalesce((select seq from oncehook_events where {condition} order by seq desc limit 1 offset 100), 0)"
+                        "coalesce((select seq from oncehook_events where {condition}
+                        order by seq desc limit 1 offset 100), 0)"
                     )
                 };
                 let text = format!("select {} < {}", reach("source = ?1"), reach("type = ?2"));

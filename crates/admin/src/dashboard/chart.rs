@@ -41,10 +41,13 @@ pub fn chart(buckets: &[Bucket], span: Span) -> Markup {
         });
         html! {
             g {
-                title { (bucket.at.strftime("%b %-d, %R")) @for (name, count) in series { "\n" (number(count)) " " (name) } }
+                title {
+                    (bucket.at.strftime("%b %-d, %R")) @for (name, count) in series { "\n" (number(count)) " " (name) }
+                }
                 rect .slot x=(percent(slot)) width=(percent(1.0)) y=(TOP) height=(BASE - TOP) {}
                 @for (name, y, height) in stacked {
-                    rect class=(name) x=(percent(slot + 0.15)) width=(percent(0.7)) y=(format!("{y:.1}")) height=(format!("{height:.1}")) {}
+                    rect class=(name) x=(percent(slot + 0.15)) width=(percent(0.7)) y=(format!("{y:.1}"))
+                        height=(format!("{height:.1}")) {}
                 }
             }
             @if bucket.at.as_second() % label_every_s == 0 {

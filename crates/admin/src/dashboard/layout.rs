@@ -77,7 +77,8 @@ pub fn page(visit: &Visit, title: &str, content: Markup) -> Response {
             a .brand href=(visit.url("status", &[])) { "oncehook" }
             nav aria-label="Sections" {
                 @for (name, pages) in TABS {
-                    a href=(visit.url(pages[0], &[])) aria-current=[pages.contains(&&*visit.page).then_some("page")] { (name) }
+                    @let current = pages.contains(&&*visit.page).then_some("page");
+                    a href=(visit.url(pages[0], &[])) aria-current=[current] { (name) }
                 }
             }
             search {
@@ -90,8 +91,12 @@ pub fn page(visit: &Visit, title: &str, content: Markup) -> Response {
             (visit.post("./sign-out", html! { button .quiet { "Sign out" } }))
         }
         main #content {
-            @if visit.mode == Mode::Test { p .banner.warn { "Showing test purchases. Events and jobs cover both modes." } }
-            @if let Some(done) = visit.get("done").and_then(actions::outcome) { p .banner.good role="status" { (done) } }
+            @if visit.mode == Mode::Test {
+                p .banner.warn { "Showing test purchases. Events and jobs cover both modes." }
+            }
+            @if let Some(done) = visit.get("done").and_then(actions::outcome) {
+                p .banner.good role="status" { (done) }
+            }
             (content)
         }
         footer { "oncehook " (env!("CARGO_PKG_VERSION")) " · Times are UTC" }

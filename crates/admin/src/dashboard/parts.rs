@@ -91,7 +91,11 @@ pub fn table<const N: usize>(
                 thead { tr { @for (name, numeric) in columns { th .number[numeric] scope="col" { (name) } } } }
                 tbody {
                     @for row in rows {
-                        tr { @for (cell, (name, numeric)) in row.iter().zip(columns) { td .number[numeric] data-label=(name) { (cell) } } }
+                        tr {
+                            @for (cell, (name, numeric)) in row.iter().zip(columns) {
+                                td .number[numeric] data-label=(name) { (cell) }
+                            }
+                        }
                     }
                 }
             } }
@@ -113,7 +117,9 @@ pub fn pager(visit: &Visit, next_cursor: Option<&str>) -> Markup {
         @if next_cursor.or(visit.get("cursor")).is_some() {
             nav .pager aria-label="Pages" {
                 @if visit.get("cursor").is_some() { a .button href=(visit.with(&[])) { "← Newest" } }
-                @if let Some(cursor) = next_cursor { a .button rel="next" href=(visit.with(&[("cursor", cursor)])) { "Older →" } }
+                @if let Some(cursor) = next_cursor {
+                    a .button rel="next" href=(visit.with(&[("cursor", cursor)])) { "Older →" }
+                }
             }
         }
     }
@@ -143,7 +149,12 @@ pub fn select<'a>(visit: &'a Visit, label: &str, name: &str, options: impl IntoI
 }
 
 pub fn input(visit: &Visit, label: &str, name: &str, example: &str) -> Markup {
-    html! { label { (label) input name=(name) value=[visit.get(name)] placeholder=(example) spellcheck="false" autocapitalize="none"; } }
+    html! {
+        label {
+            (label)
+            input name=(name) value=[visit.get(name)] placeholder=(example) spellcheck="false" autocapitalize="none";
+        }
+    }
 }
 
 pub fn filters(visit: &Visit, controls: Markup) -> Markup {
@@ -161,6 +172,7 @@ pub fn facts<const N: usize>(facts: [(&str, Markup); N]) -> Markup {
 /// A page of events, in the order in which they happened rather than arrived.
 pub fn timeline(visit: &Visit, mut page: Page<Happening>) -> Markup {
     let at = |happening: &Happening| happening.occurred_at.unwrap_or(happening.event.received_at);
+    let interest = |key: &&Key| (key.kind == Kind::Account, key.kind);
     page.data.sort_by_key(|happening| std::cmp::Reverse((at(happening), !happening.event.kind.ends_with("created"))));
     html! {
         h2 { "Timeline" }
@@ -170,10 +182,13 @@ pub fn timeline(visit: &Visit, mut page: Page<Happening>) -> Markup {
                     @let event = &happening.event;
                     @let eventful = event.status != Status::Processed || event.warning.is_some();
                     li .(event.status.as_str()) {
-                        div { (link(event_url(visit, &event.source, &event.id), kind(event))) @if eventful { " " (event_badges(event)) } }
+                        div {
+                            (link(event_url(visit, &event.source, &event.id), kind(event)))
+                            @if eventful { " " (event_badges(event)) }
+                        }
                         .muted {
                             (format::moment(at(happening))) " · " (event.source)
-                            @if let Some(key) = happening.objects.iter().min_by_key(|key| key.kind) { " · " (id(&key.id)) }
+                            @if let Some(key) = happening.objects.iter().min_by_key(interest) { " · " (id(&key.id)) }
                         }
                     }
                 }

@@ -78,8 +78,9 @@ pub fn ask(visit: &Visit, posted: bool) -> Redirect {
 }
 
 pub fn form(visit: &Visit, refused: bool) -> Response {
+    let action = visit.url("sign-in", &[("next", visit.get("next").unwrap_or_default())]);
     let content = html! {
-        form .sign-in.card method="post" action=(visit.url("sign-in", &[("next", visit.get("next").unwrap_or_default())])) {
+        form .sign-in.card method="post" action=(action) {
             h1 { "Sign in" }
             @if refused { p .banner.bad role="alert" { "That is not this server's API token." } }
             label { "API token" input type="password" name="token" autocomplete="current-password" required autofocus; }

@@ -90,7 +90,11 @@ impl Visit {
 
     /// A form that changes something. What it acts on goes in `url`, where any text survives unchanged.
     pub fn post(&self, url: &str, controls: Markup) -> Markup {
-        html! { form method="post" action=(url) { input type="hidden" name="form_token" value=(self.form_token); (controls) } }
+        html! {
+            form method="post" action=(url) {
+                input type="hidden" name="form_token" value=(self.form_token); (controls)
+            }
+        }
     }
 
     /// A form that leads to a page in this mode.

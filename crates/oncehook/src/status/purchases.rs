@@ -23,7 +23,7 @@ impl Engine {
         let unowned = |kind: u8, paid: &str| {
             let rows =
                 format!("oncehook_objects where kind = {kind} and mode = ?1 and unowned = 1 order by created_at desc");
-            let newest = format!("(select id, status, view from {rows} limit {COUNT_LIMIT}) newest");
+            let newest = format!("(select id, status, view from {rows} limit 100) newest");
             format!("{}, (select id from {newest} where {paid} limit 1)", count(&rows, COUNT_LIMIT))
         };
         let text = format!(

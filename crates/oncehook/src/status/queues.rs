@@ -39,23 +39,25 @@ impl Engine {
     pub(super) async fn queue_reports(&self, inlets: &BTreeMap<String, Inlet>) -> Result<Vec<QueueReport>> {
         let routed = inlets.values().flat_map(|inlet| &inlet.routes).map(|route| route.queue.clone());
         let names: BTreeSet<String> = routed.chain(self.queue_names().await?).collect();
-        let jobs = |state: u8| format!("oncehook_jobs where queue = r.column1 and state = {state}");
-        let by_due = |state| format!("{} order by due_at", jobs(state));
-        let failed = |state| format!("{} and error is not null order by seq", jobs(state));
+        // With `state =`, Postgres may seek a queue's first or last job by walking all jobs in the order of `seq`.
+        let jobs = |state: u8| format!("oncehook_jobs where queue = r.column1 and state between {state} and {state}");
+        let by_due = |state| format!("{} order by state, due_at", jobs(state));
+        let failed = |state, way| format!("{} and error is not null order by state {way}, seq {way}", jobs(state));
         // A job that has never failed is due in the order queued, so the oldest is among the first due or failed.
         let text = format!(
             "select r.column1, {}, {}, {}, {},
                 (select min(created_at) from (select created_at from {ready} limit 100) first),
                 (select created_at from {failing} limit 1), (select due_at from {ready} limit 1),
-                (select error from {failing} desc limit 1), (select error from {dead} desc limit 1)
+                (select error from {last_failing} limit 1), (select error from {last_dead} limit 1)
             from {{table}}",
             count(&by_due(0), BACKLOG_LIMIT),
             count(&by_due(1), BACKLOG_LIMIT),
-            count(&failed(0), COUNT_LIMIT),
+            count(&failed(0, "asc"), COUNT_LIMIT),
             count(&by_due(2), COUNT_LIMIT),
             ready = by_due(0),
-            failing = failed(0),
-            dead = failed(2),
+            failing = failed(0, "asc"),
+            last_failing = failed(0, "desc"),
+            last_dead = failed(2, "desc"),
         );
         let names: Vec<_> = names.iter().map(|name| values![name]).collect();
         let report = |row: Counted| QueueReport {

@@ -39,7 +39,9 @@ pub async fn list(visit: &Visit) -> Result<Response> {
             paid_out(account),
         ]
     };
-    let hint = html! { "A Stripe Connect account appears once an event names it. Add the Connect endpoint's secret to the source." };
+    let hint = html! {
+        "A Stripe Connect account appears once an event names it. Add the Connect endpoint's secret to the source."
+    };
     let content = html! {
         (heading(None, "Accounts", html! {}))
         (parts::filters(visit, html! {
@@ -69,6 +71,7 @@ pub async fn show(visit: &Visit) -> Result<Response> {
         let money = |amount| text(money(STRIPE, amount, &transfer.currency));
         [search_link(visit, Some(&transfer.id)), money(transfer.reversed), money(transfer.amount)]
     };
+    let none = || html! { p { "None yet." } };
     let orders = visit.url("orders", &[("account", &account.id)]);
     let content = html! {
         (heading(Some("Connected account"), &account.id, html! { a .button href=(orders) { "Its orders" } }))
@@ -84,9 +87,9 @@ pub async fn show(visit: &Visit) -> Result<Response> {
         .columns {
             section {
                 h2 { "Payouts" }
-                (table(["Payout", "Status", "Failure", "#Amount"], account.payouts.iter().map(payout), html! { p { "No payouts." } }))
+                (table(["Payout", "Status", "Failure", "#Amount"], account.payouts.iter().map(payout), none()))
                 h2 { "Transfers" }
-                (table(["Transfer", "#Reversed", "#Amount"], account.transfers.iter().map(transfer), html! { p { "No transfers." } }))
+                (table(["Transfer", "#Reversed", "#Amount"], account.transfers.iter().map(transfer), none()))
             }
             section { (parts::timeline(visit, timeline)) }
         }

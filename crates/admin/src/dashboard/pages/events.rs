@@ -76,7 +76,10 @@ pub async fn search(visit: &Visit) -> Result<Response> {
     };
     let content = html! {
         (heading(Some("Search"), &term, html! {}))
-        @if !objects.is_empty() { (table(["Found as", "Provider", "Mode"], objects.iter().map(object), html! {})) h2 { "Events" } }
+        @if !objects.is_empty() {
+            (table(["Found as", "Provider", "Mode"], objects.iter().map(object), html! {}))
+            h2 { "Events" }
+        }
         (rows(visit, found.events.data.iter().map(|happening| &happening.event), empty))
         (pager(visit, found.events.next_cursor.as_deref()))
     };
@@ -117,7 +120,8 @@ pub async fn show(visit: &Visit) -> Result<Response> {
                 h2 {
                     "Payload"
                     @if let Some(body) = &body {
-                        span .muted { (number(body.len() as i64)) " bytes" } (link(visit.carry("payload", &[]), "Download"))
+                        span .muted { (number(body.len() as i64)) " bytes" }
+                        (link(visit.carry("payload", &[]), "Download"))
                     }
                 }
                 @match &body {

@@ -23,7 +23,9 @@ pub async fn list(visit: &Visit) -> Result<Response> {
     let (page, queues) = (visit.engine.jobs(&filter).await?, visit.engine.queue_names().await?);
     let hint = html! { "Nothing is owed. A delivery, notice or task shows here until it succeeds." };
     let content = html! {
-        (heading(None, "Jobs", html! { a .button href=(visit.carry("replay", &[("status", "")])) { "Replay failed…" } }))
+        (heading(None, "Jobs", html! {
+            a .button href=(visit.carry("replay", &[("status", "")])) { "Replay failed…" }
+        }))
         (parts::filters(visit, html! {
             (parts::select(visit, "Queue", "queue", queues.iter().map(String::as_str)))
             (parts::select(visit, "Status", "status", ["received", "processing", "failed", "dead"]))
@@ -85,7 +87,9 @@ pub async fn confirm_replay(visit: &Visit) -> Result<Response> {
         .card.empty {
             @if jobs == 0 { (parts::nothing(visit, "failed jobs", html! { "There is nothing to replay." })) } @else {
                 strong { (number(jobs as i64)) " failed " (noun) }
-                p { "Each starts again with all its attempts. Settled transactions and superseded notices are left out." }
+                p {
+                    "Each starts again with all its attempts. Settled transactions and superseded notices are left out."
+                }
                 (visit.post(&visit.with(&[]), html! { button .primary { "Replay " (number(jobs as i64)) " " (noun) } }))
             }
         }

@@ -36,7 +36,10 @@ fn owner_filters(visit: &Visit) -> Markup {
 }
 
 fn hint(story: &str) -> Markup {
-    html! { "They appear as their events arrive. " code { "oncehook sync" } " imports earlier ones, and " code { "oncehook send stripe " (story) } " makes one up." }
+    html! {
+        "They appear as their events arrive. " code { "oncehook sync" }
+        " imports earlier ones, and " code { "oncehook send stripe " (story) } " makes one up."
+    }
 }
 
 /// The owner, or the way to give it one.
@@ -81,7 +84,9 @@ pub async fn orders(visit: &Visit) -> Result<Response> {
         let url = visit.url("order", &[("provider", &order.provider), ("id", &order.id)]);
         [
             link(url.clone(), id(&order.id)),
-            html! { (badge(order.status.as_str())) @if order.status == OrderStatus::Held { " " a href=(url) { "Release…" } } },
+            html! {
+                (badge(order.status.as_str())) @if order.status == OrderStatus::Held { " " a href=(url) { "Release…" } }
+            },
             owner(visit, order.subject.as_deref(), &url),
             text(provider(&order.provider)),
             list(&order.products),

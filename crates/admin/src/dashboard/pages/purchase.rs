@@ -39,14 +39,18 @@ pub fn amount(order: &Order) -> Markup {
 
 /// The ledger's sentences mark commands and keys with backticks.
 fn prose(sentence: &str) -> Markup {
-    html! { @for (at, part) in sentence.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! {
+        @for (at, part) in sentence.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } }
+    }
 }
 
 pub fn explanation(visit: &Visit, explanation: &Explanation) -> Markup {
     html! {
         p {
             (explanation.verdict)
-            @if let Some(event) = &explanation.event { " " a href=(event_url(visit, &event.source, &event.id)) { "See the event" } }
+            @if let Some(event) = &explanation.event {
+                " " a href=(event_url(visit, &event.source, &event.id)) { "See the event" }
+            }
         }
         @if let Some(fix) = &explanation.fix { p .muted { (prose(fix)) } }
     }
@@ -95,7 +99,10 @@ pub async fn order(visit: &Visit) -> Result<Response> {
             li .fields {
                 (visit.post(&visit.carry("release", &[("id", &order.id)]), html! {
                     button .primary { "Release the order" }
-                    p .muted { "It then counts as paid, at " (money(&order.provider, order.amount, &order.currency)) ". This cannot be undone." }
+                    p .muted {
+                        "It then counts as paid, at " (money(&order.provider, order.amount, &order.currency))
+                        ". This cannot be undone."
+                    }
                 }))
             }
         }
@@ -108,7 +115,10 @@ fn link_form(visit: &Visit) -> Markup {
     html! {
         li .fields {
             (visit.post(&visit.carry("link", &[("kind", &visit.page)]), html! {
-                label { "Owner" input name="subject" required placeholder="The app's id for it" spellcheck="false" autocapitalize="none"; }
+                label {
+                    "Owner"
+                    input name="subject" required placeholder="A subject" spellcheck="false" autocapitalize="none";
+                }
                 button .primary { "Link to this subject" }
             }))
         }
@@ -150,7 +160,9 @@ async fn show(visit: &Visit, kind: Kind, id: &str, facts: Option<Markup>, action
                 h2 { "Access" }
                 ul .card.stack {
                     @match &finding {
-                        Some(finding) => li { (grants(&finding.explanation)) (explanation(visit, &finding.explanation)) },
+                        Some(finding) => li {
+                            (grants(&finding.explanation)) (explanation(visit, &finding.explanation))
+                        },
                         None => li { p { "Events name it, but none says where it stands." } },
                     }
                     (actions)

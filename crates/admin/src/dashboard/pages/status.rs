@@ -42,15 +42,17 @@ pub async fn show(visit: &Visit) -> Result<Response> {
 
 fn activity(visit: &Visit, buckets: &[Bucket], span: Span) -> Markup {
     let spans = [("1 hour", "hour", Span::Hour), ("24 hours", "day", Span::Day), ("7 days", "week", Span::Week)];
+    let spans = spans.map(|(name, value, choice)| (name, visit.with(&[("span", value)]), choice == span));
+    let total = |index: usize| buckets.iter().map(|bucket| chart::counts(bucket)[index]).sum();
     html! {
         section .card.activity aria-label="Activity" {
             div {
                 dl .totals {
                     @for (index, name) in SERIES.into_iter().enumerate() {
-                        div { dt .(name) { (name) } dd { (number(buckets.iter().map(|bucket| chart::counts(bucket)[index]).sum())) } }
+                        div { dt .(name) { (name) } dd { (number(total(index))) } }
                     }
                 }
-                (switch("Span", spans.map(|(name, value, choice)| (name, visit.with(&[("span", value)]), choice == span))))
+                (switch("Span", spans))
             }
             (chart::chart(buckets, span))
         }
@@ -99,7 +101,9 @@ fn source(visit: &Visit, source: &SourceReport) -> [Markup; 7] {
     let refused: Vec<_> = source.refused.iter().filter(|(_, tally)| tally.recent > 0).collect();
     let refused = html! {
         @if refused.is_empty() { span .muted { "0" } }
-        @for (reason, tally) in refused { div { span .muted { (reason.replace('_', " ")) } " " (number(tally.recent)) } }
+        @for (reason, tally) in refused {
+            div { span .muted { (reason.replace('_', " ")) } " " (number(tally.recent)) }
+        }
     };
     [
         link(visit.url("events", &[("source", &source.name)]), &source.name),
@@ -142,7 +146,9 @@ fn purchases(visit: &Visit, ledger: &LedgerReport) -> Markup {
     ];
     html! {
         dl .card.facts.figures {
-            @for (name, code, count) in figures { div { dt { (name) } dd { (counted(count, evidence(visit, code, ""))) } } }
+            @for (name, code, count) in figures {
+                div { dt { (name) } dd { (counted(count, evidence(visit, code, ""))) } }
+            }
         }
     }
 }

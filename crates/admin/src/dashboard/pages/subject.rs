@@ -1,9 +1,10 @@
 //! A subject: what it holds, why, and what has happened.
 
 use axum::response::Response;
-use futures_util::future::try_join3;
+use futures_util::future::try_join5;
 use maud::{Markup, html};
-use oncehook::ledger::{Finding, Kind, Subject};
+use oncehook::Mode;
+use oncehook::ledger::{Finding, Kind, ListFilter, Subject};
 
 use super::purchase::{amount, deadline, explanation, grants, subscription_badges};
 use crate::dashboard::format::{moment, number, provider};
@@ -14,10 +15,19 @@ use crate::error::Result;
 
 pub async fn show(visit: &Visit) -> Result<Response> {
     let (ledger, name) = (visit.ledger(), visit.need("id")?);
-    let timeline = ledger.timeline(Kind::Subject, "", name, visit.get("cursor"));
-    let (subject, mut findings, timeline) = try_join3(ledger.subject(name), ledger.explain(name), timeline).await?;
-    // `explain` also answers for a purchase that has the subject's id, as a number easily does.
-    findings.retain(|finding| finding.id != name || standing(&subject, finding).is_some());
+    let other = visit.engine.ledger(Some(if visit.mode == Mode::Live { Mode::Test } else { Mode::Live }));
+    let owned = ListFilter { subject: Some(name.into()), limit: Some(10), ..ListFilter::default() };
+    let (subject, elsewhere, mut findings, accounts, timeline) = try_join5(
+        ledger.subject(name),
+        other.subject(name),
+        ledger.explain(name),
+        ledger.accounts(&owned),
+        ledger.timeline(Kind::Subject, "", name, visit.get("cursor")),
+    )
+    .await?;
+    // `explain` also answers for a customer or a purchase that has the subject's id, as a number easily does.
+    let is_own = |finding: &Finding| standing(&subject, finding).or_else(|| standing(&elsewhere, finding)).is_some();
+    findings.retain(|finding| finding.kind == "grant" || is_own(finding));
     findings.sort_by_key(|finding| (finding.mode != visit.mode, finding.explanation.grants.is_empty()));
     let entitlements = subject.entitlements.iter().map(|(name, held)| {
         [
@@ -31,7 +41,9 @@ pub async fn show(visit: &Visit) -> Result<Response> {
         .columns {
             section {
                 h2 { "Entitlements" }
-                (table(["Entitlement", "Until", "#Quantity"], entitlements, html! { p { "It holds nothing in " (visit.mode.as_str()) " mode." } }))
+                (table(["Entitlement", "Until", "#Quantity"], entitlements, html! {
+                    p { "It holds nothing in " (visit.mode.as_str()) " mode." }
+                }))
                 h2 { "Purchases and grants" }
                 @if findings.is_empty() {
                     .card.empty { p {
@@ -41,6 +53,14 @@ pub async fn show(visit: &Visit) -> Result<Response> {
                     } }
                 } @else {
                     ul .card.stack { @for finding in &findings { (self::finding(visit, &subject, finding)) } }
+                }
+                @if !accounts.data.is_empty() {
+                    h2 { "Connected accounts" }
+                    ul .card.stack {
+                        @for account in &accounts.data {
+                            li { (link(visit.url("account", &[("id", &account.id)]), id(&account.id))) }
+                        }
+                    }
                 }
                 h2 { "Grant by hand" }
                 .card.fields { (grant_form(visit, name)) }
@@ -74,7 +94,8 @@ fn finding(visit: &Visit, subject: &Subject, finding: &Finding) -> Markup {
                     Some(entitlement) => strong { "Manual grant of " (entitlement) },
                     None => {
                         strong { (provider(finding.provider)) " " (finding.kind) }
-                        (link(visit.url(finding.kind, &[("provider", finding.provider), ("id", &finding.id), mode]), id(&finding.id)))
+                        @let fields = [("provider", finding.provider), ("id", &finding.id), mode];
+                        (link(visit.url(finding.kind, &fields), id(&finding.id)))
                     }
                 }
                 .end {
@@ -85,7 +106,11 @@ fn finding(visit: &Visit, subject: &Subject, finding: &Finding) -> Markup {
                     }
                 }
             }
-            .line { (state) @if finding.mode == visit.mode { (grants(&finding.explanation)) } @else { (badge(finding.mode.as_str())) } }
+            .line {
+                (state)
+                @if finding.mode == visit.mode { (grants(&finding.explanation)) }
+                @else { (badge(finding.mode.as_str())) }
+            }
             (explanation(visit, &finding.explanation))
         }
     }
@@ -93,7 +118,9 @@ fn finding(visit: &Visit, subject: &Subject, finding: &Finding) -> Markup {
 
 fn grant_form(visit: &Visit, subject: &str) -> Markup {
     let controls = html! {
-        label { "Entitlement" input name="entitlement" required placeholder="pro" spellcheck="false" autocapitalize="none"; }
+        label {
+            "Entitlement" input name="entitlement" required placeholder="pro" spellcheck="false" autocapitalize="none";
+        }
         label { "Last day (blank: no end)" input type="date" name="through"; }
         label { "Quantity" input type="number" name="quantity" value="1" min="1"; }
         button { "Grant" }

@@ -50,7 +50,10 @@ async fn counts_cover_all_instances_and_age(db: &Db) -> Result {
     };
     assert_eq!([sums(Span::Hour).await, sums(Span::Day).await], [(60, 2, 2), (24, 2, 2)]);
     kit.advance(4 * DAY + MINUTE);
-    assert_eq!([sums(Span::Hour).await, sums(Span::Day).await, sums(Span::Week).await], [(60, 0, 0), (24, 0, 0), (56, 2, 2)]);
+    assert_eq!(
+        [sums(Span::Hour).await, sums(Span::Day).await, sums(Span::Week).await],
+        [(60, 0, 0), (24, 0, 0), (56, 2, 2)]
+    );
     let report = kit.log().status().await?;
     assert_eq!((codes(&report), report.sources[0].accepted.recent), (vec!["silent"], 0));
     assert_eq!(report.problems[0].command, "oncehook backfill stripe --since 5d");
@@ -91,7 +94,8 @@ async fn queues_show_what_is_owed(db: &Db) -> Result {
     kit.send(event("evt_2", "paid")).await;
 
     let report = kit.log().status().await?;
-    let figures = report.queues.iter().map(|queue| (&*queue.name, queue.waiting.count, queue.failing.count, queue.dead.count));
+    let figures =
+        report.queues.iter().map(|queue| (&*queue.name, queue.waiting.count, queue.failing.count, queue.dead.count));
     assert_eq!(Vec::from_iter(figures), [("destination:dead", 1, 0, 1), ("destination:retried", 2, 1, 0)]);
     assert_eq!(report.queues[1].oldest_at, Some(kit.owed().await[0].created_at));
     assert!(report.queues.iter().all(|queue| queue.last_error.as_ref().unwrap().contains("500")));
@@ -118,7 +122,8 @@ async fn purchases_that_need_a_look_are_counted(db: &Db) -> Result {
     assert_eq!(codes(&kit.log().status_in(Mode::Test).await?), ["warnings"]);
 
     let warned = kit.log().events(&EventFilter { warned: true, ..Default::default() }).await?.data;
-    let unmatched = kit.log().ledger(None).subscriptions(&ListFilter { unmatched: true, ..Default::default() }).await?.data;
+    let unmatched =
+        kit.log().ledger(None).subscriptions(&ListFilter { unmatched: true, ..Default::default() }).await?.data;
     assert_eq!((warned.len(), unmatched.len(), unmatched[0].subject.as_deref()), (1, 1, Some("ws_1")));
     kit.advance(60 * DAY);
     assert_eq!(kit.log().status().await?.ledger.unwrap().flagged.count, 2);
@@ -127,7 +132,8 @@ async fn purchases_that_need_a_look_are_counted(db: &Db) -> Result {
 
 async fn search_finds_events_by_any_id(db: &Db) -> Result {
     let kit = instance(db, |hook| hook.billing(catalog()));
-    let (subscribed, refunded) = (story("stripe", "cancellation", Some("ws_1"), 1), story("stripe", "refund", Some("ws_1"), 2));
+    let (subscribed, refunded) =
+        (story("stripe", "cancellation", Some("ws_1"), 1), story("stripe", "refund", Some("ws_1"), 2));
     tell(&kit, [subscribed.clone(), refunded.clone(), story("stripe", "order", Some("ws_2"), 3)].concat()).await;
     let ids = |found: &[Happening]| Vec::from_iter(found.iter().rev().map(|found| found.event.id.clone()));
     let found = async |id: &str| ids(&kit.log().search(id, None).await.unwrap().events.data);
@@ -143,12 +149,15 @@ async fn search_finds_events_by_any_id(db: &Db) -> Result {
     assert!(found("ws_%").await.is_empty() && found("\0").await.is_empty());
 
     let object = json!({"id": "in_1", "object": "invoice", "subscription": subject.subscriptions[0].id});
-    let invoice = |n| json!({"id": format!("evt_{n}"), "type": "invoice.sent", "livemode": true, "data": {"object": object}});
+    let invoice = |n| json!({"id": format!("evt_{n}"), "type": "invoice.sent", "created": 1, "livemode": true, "data": {"object": object}});
     kit.send_shuffled((0..60).map(invoice), 1, 0).await;
     let ledger = kit.log().ledger(None);
     let first = ledger.timeline(Kind::Subject, "", "ws_1", None).await?;
     let second = ledger.timeline(Kind::Subject, "", "ws_1", first.next_cursor.as_deref()).await?;
-    assert_eq!((first.data.len(), second.data.len(), second.next_cursor), (50, 10 + subscribed.len() + refunded.len(), None));
+    assert_eq!(
+        (first.data.len(), second.data.len(), second.next_cursor),
+        (50, 10 + subscribed.len() + refunded.len(), None)
+    );
     assert!(kit.log().ledger(Some(Mode::Test)).timeline(Kind::Subject, "", "ws_1", None).await?.data.is_empty());
     Ok(())
 }
