@@ -177,10 +177,10 @@ async fn it_is_entered_under_any_prefix() {
         let answer = browser.send("GET", "/", &[("x-forwarded-prefix", prefix)], "").await;
         assert_eq!(answer.header("location"), format!("{location}dashboard/status"));
     }
-    browser.app = Router::new().nest("/{team}/billing", browser.app);
-    assert_eq!(browser.send("GET", "/a/billing", &[], "").await.header("location"), "./billing/dashboard/status");
+    browser.app = Router::new().nest("/teams/{team}/billing", browser.app);
+    assert_eq!(browser.send("GET", "/teams/a/billing", &[], "").await.header("location"), "./billing/dashboard/status");
     for page in PAGES {
-        let answer = browser.send("GET", &format!("/a/billing/dashboard/{page}"), &[], "").await;
+        let answer = browser.send("GET", &format!("/teams/a/billing/dashboard/{page}"), &[], "").await;
         assert_eq!((answer.status, answer.header("cache-control")), (200, "no-store"), "{page}");
         assert!(answer.header("content-security-policy").starts_with("default-src 'none'"));
         let mut links =
