@@ -60,5 +60,9 @@ fn lines(subject: &str, erased: &Erased, dry_run: bool) -> Vec<String> {
         !erased.renewing.is_empty(),
         format!("Set to renew, so new events will be stored: {}. Cancel, then erase again.", list(&erased.renewing)),
     );
+    note(
+        erased.needs_vacuum,
+        "SQLite's unused space can hold a stray copy: run `vacuum` on the file at a quiet time.".into(),
+    );
     lines
 }

@@ -26,6 +26,14 @@ pub(crate) const PATIENCE: Duration = Duration::from_millis(3500);
 /// How long a transaction or a read may take at all. Longer than `PATIENCE`, so that a large write still ends.
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 
+/// Where a SQLite store may still hold deleted data.
+#[cfg(feature = "ledger")]
+#[derive(Default)]
+pub(crate) struct OldCopies {
+    pub in_log: bool,
+    pub in_pages: bool,
+}
+
 trait Driver: Send + Sync {
     fn begin(&self) -> BoxFuture<'_, Result<Arc<dyn Transaction>>>;
     /// Runs a read that touches few rows.
@@ -41,8 +49,8 @@ trait Driver: Send + Sync {
     }
     /// See [`Store::drop_old_copies`].
     #[cfg(feature = "ledger")]
-    fn drop_old_copies(&self) -> BoxFuture<'_, Result<bool>> {
-        Box::pin(async { Ok(true) })
+    fn drop_old_copies(&self) -> BoxFuture<'_, Result<OldCopies>> {
+        Box::pin(async { Ok(OldCopies::default()) })
     }
     /// How many batches of events are worth writing at the same time.
     fn batches_at_once(&self) -> usize {
@@ -192,9 +200,9 @@ impl Store {
         sql::decode(self.0.driver.scan(Statement { text, values: rows.as_flattened(), width: Some(N) }).await?)
     }
 
-    /// Empties SQLite's write-ahead log, where deleted data lingers. False if a long read kept it from doing so.
+    /// Rids SQLite's files of deleted data, and says where some may be left.
     #[cfg(feature = "ledger")]
-    pub(crate) async fn drop_old_copies(&self) -> Result<bool> {
+    pub(crate) async fn drop_old_copies(&self) -> Result<OldCopies> {
         let store = self.clone();
         let task = self.0.runtime.spawn(within(TIME_LIMIT, async move { store.0.driver.drop_old_copies().await }));
         task.await.map_err(Error::unavailable)?

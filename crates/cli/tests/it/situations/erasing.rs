@@ -167,17 +167,28 @@ fn other_subjects_keep_theirs(shop: &Shop) {
     assert_eq!(remaining(), [0, 0, 0, 0, 2]);
 }
 
-/// SQLite moves rows between pages as a table grows and shrinks, and that must leave no copy behind.
+/// SQLite moves rows between pages, so only rewriting the file leaves no copy for sure.
 #[test]
-fn no_bytes_remain_in_a_busy_sqlite_file() {
+fn sqlite_is_rewritten_or_says_what_remains() {
     let shop = Shop::new(None);
-    let server = shop.project.serve("");
-    let orders: Vec<_> = (0..150).map(|seed| story("stripe", "refund", Some(&format!("ws_{seed}")), seed)).collect();
-    for step in 0..4 {
-        orders.iter().for_each(|events| drop(post(&server, "stripe", &events[step..=step])));
-    }
-    for seed in (0..150).map(|n| n * 7 % 150) {
-        assert_eq!(server.api(&format!("DELETE /v1/subjects/ws_{seed}"), "").json()["payloads"], 4);
-        assert!(!shop.stores(&email(&orders[seed])), "ws_{seed}");
-    }
+    let (project, server) = (&shop.project, shop.project.serve(""));
+    let mut order = story("stripe", "order", Some("ws"), 1);
+    let noise = |bytes| String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(bytes));
+    order[0]["data"]["object"]["description"] = noise(2 << 20).into();
+    post(&server, "stripe", &order);
+    shop.settle(&server);
+    let erased = project.json("erase ws");
+    assert_eq!((&erased["needs_vacuum"], &erased["log_in_use"]), (&json!(false), &json!(false)));
+    assert!(project.path("oncehook.db").metadata().unwrap().len() < 1 << 20);
+
+    let order = story("stripe", "order", Some("other"), 2);
+    post(&server, "stripe", &order);
+    drop(server);
+    let file = rusqlite::Connection::open(project.path("oncehook.db")).unwrap();
+    file.execute_batch("create table ballast as select zeroblob(33 << 20)").unwrap();
+    assert!(project.run("erase other").contains("run `vacuum`"));
+    assert!(!shop.stores(&email(&order)));
+
+    file.execute_batch("insert into ballast values (1); begin; select count(*) from ballast").unwrap();
+    assert!(project.fail("erase other").contains("a long read"));
 }

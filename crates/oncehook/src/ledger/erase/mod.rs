@@ -53,6 +53,9 @@ pub struct Erased {
     pub kept_payloads: u64,
     /// A long read kept SQLite's write-ahead log from being emptied, so it may hold old copies. Erase again.
     pub log_in_use: bool,
+    /// The SQLite file is the app's own, or too large to rewrite without holding up webhooks. Its unused space can hold
+    /// a stray copy until `vacuum` is run on it.
+    pub needs_vacuum: bool,
 }
 
 /// A customer that pays for an erased subject and for others.
@@ -122,7 +125,10 @@ impl Erasure<'_> {
             }
         }
         erased.notices = self.scrub_notices(&objects).await?;
-        erased.log_in_use = !self.dry_run && !store.drop_old_copies().await?;
+        if !(self.dry_run || objects.is_empty()) {
+            let left = store.drop_old_copies().await?;
+            (erased.log_in_use, erased.needs_vacuum) = (left.in_log, left.in_pages);
+        }
         Ok(erased)
     }
 }

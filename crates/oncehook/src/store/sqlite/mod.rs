@@ -2,6 +2,8 @@
 
 mod checkpoint;
 mod connect;
+#[cfg(feature = "ledger")]
+mod old_copies;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -98,12 +100,8 @@ impl Driver for Sqlite {
     }
 
     #[cfg(feature = "ledger")]
-    fn drop_old_copies(&self) -> BoxFuture<'_, Result<bool>> {
-        Box::pin(async {
-            let turn = self.writer.lock().await;
-            let Some(writer) = turn.as_ref() else { return Ok(false) };
-            Ok(!writer.query_row("pragma wal_checkpoint(truncate)", [], |busy| busy.get::<_, bool>(0))?)
-        })
+    fn drop_old_copies(&self) -> BoxFuture<'_, Result<super::OldCopies>> {
+        Box::pin(self.scrub())
     }
 
     fn installed_query(&self) -> &'static str {
