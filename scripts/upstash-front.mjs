@@ -31,7 +31,8 @@ function decode(buffer, at) {
   if (kind === "-") return [new Error(line), end];
   if (kind === ":") return [number, end];
   if (number < 0) return [null, end];
-  if (kind === "$") return end + number + 2 <= buffer.length ? [buffer.subarray(end, end + number), end + number + 2] : undefined;
+  if (kind === "$")
+    return end + number + 2 <= buffer.length ? [buffer.subarray(end, end + number), end + number + 2] : undefined;
   const items = [];
   while (items.length < number) {
     const item = decode(buffer, end);

@@ -92,7 +92,9 @@ export class Engine {
     this.#handlers = handlers;
     this.#postgres = /^postgres/i.test(database);
     this.store = () => database;
-    this.#worker = new Worker([database, ...Object.keys(settings.sources)].join(" "), background, {
+    // A database has one ledger, whatever its sources are after a reload.
+    const role = "products" in settings ? "the ledger" : Object.keys(settings.sources).join();
+    this.#worker = new Worker(`${role} ${database}`, background, {
       claim: (limit) => this.#logged(engine.claim(limit)),
       upkeep: (budgetMs) => this.#logged(engine.upkeep(budgetMs)),
       run: async (job) => (await this.#run(job, job.body())).status === 200,

@@ -1,3 +1,4 @@
+import { OncehookError } from "./errors.js";
 import { type Settling, type Transactional, transactional } from "./transactions.js";
 
 /** What is used of node-postgres's `PoolClient`. */
@@ -15,9 +16,12 @@ export interface PgPool<Client> {
   connect(callback: never): void;
 }
 
+const NO_TRANSACTION = "25P01";
+const UNIQUE_VIOLATION = "23505";
+
 function isOvertaken(error: unknown): boolean {
   const { code, schema, table } = Object(error);
-  return code === "23505" && schema === "oncehook" && table === "settled";
+  return code === UNIQUE_VIOLATION && schema === "oncehook" && table === "settled";
 }
 
 /**
@@ -40,9 +44,14 @@ export function pgTransaction<Client extends PgClient>(pool: PgPool<Client>): Tr
       await client.query("begin");
       await work(client);
       // `oncehook.settle` and the commit in one round trip: a key that is settled already fails the insert.
-      await client.query(`insert into oncehook.settled values (${client.escapeLiteral(key)}); commit`);
+      // The savepoint fails if the handler has ended the transaction, whose writes may then be lost.
+      const settle = `insert into oncehook.settled values (${client.escapeLiteral(key)})`;
+      await client.query(`savepoint oncehook; release oncehook; ${settle}; commit`);
     } catch (error) {
       await client.query("rollback").catch(lose);
+      if (Object(error).code === NO_TRANSACTION) {
+        throw new OncehookError("invalid", "The handler ended its transaction: leave commit and rollback to oncehook.");
+      }
       if (!isOvertaken(error)) throw error;
     } finally {
       client.off("error", lose);

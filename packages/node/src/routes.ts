@@ -13,7 +13,7 @@ async function findPrefix(path: string, context: unknown, basePath: string | und
   const caught = Object.values(params ?? {}).find(Array.isArray);
   if (caught) return path.split("/").slice(0, -caught.length).join("/");
   if (basePath !== undefined) return `${path}/`.startsWith(`${basePath}/`) ? basePath : "";
-  return path.slice(0, ROOTS.exec(path)?.index);
+  return path.slice(0, ROOTS.exec(path)?.index ?? 0);
 }
 
 export interface Mounted {

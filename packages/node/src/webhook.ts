@@ -26,7 +26,7 @@ export interface WebhookOptions<Payload = Untyped> extends CommonOptions, SqlOpt
    * its own. The default is the provider's name. A renamed route forgets what it has seen.
    */
   name?: string;
-  /** The tasks that a transaction may queue. They need a SQL store. */
+  /** The tasks that a transaction may queue. Transactions need `postgres()`. */
   tasks?: Tasks;
 }
 

@@ -108,14 +108,12 @@ export class Worker {
 
   /** Work that nobody awaits, so its errors go to the log. */
   async #quietly(upkeep: boolean): Promise<void> {
-    if (this.#stopped) return;
-    try {
-      if (upkeep) await this.#queue.upkeep(UPKEEP_MS);
-      await this.#work(performance.now() + BUDGET_MS);
-    } catch (error) {
+    const failed = (what: string) => (error: unknown) => {
       this.#restUntil = performance.now() + PAUSE_AFTER_ERROR_MS;
-      if (!this.#stopped) warn(`could not look for jobs: ${describe(error)}`);
-    }
+      if (!this.#stopped) warn(`could not ${what}: ${describe(error)}`);
+    };
+    if (upkeep && !this.#stopped) await this.#queue.upkeep(UPKEEP_MS).catch(failed("do the upkeep"));
+    await this.#work(performance.now() + BUDGET_MS).catch(failed("look for jobs"));
   }
 
   /** Has the pass that is under way look again, if there is one with time left. */

@@ -9,7 +9,12 @@ const stripe = new Stripe(key, { host, port, protocol: "http", telemetry: false 
 // This SDK's address cannot be set.
 const send = globalThis.fetch;
 globalThis.fetch = (url, options) => send(base + new URL(url).pathname + new URL(url).search, options);
-lemon.lemonSqueezySetup({ apiKey: key, onError: (error) => { throw error; } });
+lemon.lemonSqueezySetup({
+  apiKey: key,
+  onError: (error) => {
+    throw error;
+  },
+});
 
 const all = (list) => list.autoPagingToArray({ limit: 10_000 });
 const limit = 100;

@@ -2,6 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { fileURLToPath } from "node:url";
+import { importByName } from "#by-name";
 import type { Native } from "../host.js";
 import trace from "./traced.cjs";
 
@@ -13,6 +14,6 @@ export async function loadNative(): Promise<Native> {
   const loader =
     beside?.endsWith("/load.cjs") && existsSync(/* turbopackIgnore: true */ fileURLToPath(beside))
       ? await import(/* webpackIgnore: true */ /* turbopackIgnore: true */ /* @vite-ignore */ beside)
-      : await import(/* webpackIgnore: true */ /* turbopackIgnore: true */ "oncehook/native");
+      : await importByName();
   return loader.default.load();
 }

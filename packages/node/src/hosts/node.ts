@@ -7,7 +7,10 @@ const native = lazy(async () => {
   try {
     return await loadNative();
   } catch (cause) {
-    throw new OncehookError("setup", `oncehook's native binary cannot be loaded: ${describe(cause)}`, { cause });
+    const advice = "If the app is bundled, keep oncehook external (in next.config, `serverExternalPackages`).";
+    throw new OncehookError("setup", `oncehook's native binary cannot be loaded: ${describe(cause)}. ${advice}`, {
+      cause,
+    });
   }
 });
 

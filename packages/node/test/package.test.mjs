@@ -1,0 +1,124 @@
+// The package as it is shipped, and its documentation.
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { test } from "node:test";
+import { promisify } from "node:util";
+import { build } from "esbuild";
+import loader from "oncehook/native";
+import { database, folder, here, needs, newEvent, SECRET, signed } from "./support.mjs";
+
+const run = promisify(execFile);
+const read = (path) => readFileSync(join(here, path), "utf8");
+
+function write(folder, files) {
+  for (const [path, text] of Object.entries(files)) {
+    mkdirSync(dirname(join(folder, path)), { recursive: true });
+    writeFileSync(join(folder, path), text);
+  }
+}
+
+/** What the examples import from their app. */
+const APP = {
+  "lib/mail.ts": "export const sendReceipt = async (email: string | null, key: string) => console.log(email, key);",
+  "lib/db.ts": `
+    import { drizzle } from "drizzle-orm/node-postgres";
+    import { pgTable, text } from "drizzle-orm/pg-core";
+    import type { PrismaClient } from "../../prisma/index.js";
+    export const db = drizzle("postgres://");
+    export const effects = pgTable("effects", { label: text() });
+    export declare const prisma: PrismaClient;`,
+  "precise.ts": `
+    import { oncehook, stripe } from "oncehook";
+    import { drizzleTransaction } from "oncehook/drizzle";
+    import { pgTransaction } from "oncehook/pg";
+    import { prismaTransaction } from "oncehook/prisma";
+    import { Pool } from "pg";
+    import { db, prisma } from "@/lib/db";
+    oncehook({ sources: { stripe: stripe({ secret: "" }) }, on: {
+      "order.paid": pgTransaction(new Pool())(async (order, { tx, sequence }) => {
+        (await tx.query<{ n: number }>("", [order.amount + sequence])).rows[0]?.n.toFixed();
+        // @ts-expect-error
+        order.entitlement;
+      }),
+      // @ts-expect-error
+      "order.held": drizzleTransaction(db)((_, { tx }) => tx.nothing),
+      // @ts-expect-error
+      "order.failed": prismaTransaction(prisma)((_, { tx }) => tx.nothing),
+    } });`,
+  "required.cts": 'import oncehook = require("oncehook"); oncehook.stripe({ secret: "" }).name.length;',
+  "tsconfig.json": JSON.stringify({
+    compilerOptions: {
+      strict: true,
+      noEmit: true,
+      skipLibCheck: true,
+      module: "preserve",
+      target: "es2022",
+      types: ["node"],
+      paths: { "@/*": ["./*"] },
+    },
+  }),
+};
+
+test("the manual's examples", async (t) => {
+  const app = join(here, "generated/docs");
+  const manual = read("../../../docs/nextjs.md");
+  const blocks = [...manual.matchAll(/```ts\n(?:\/\/ (\S+)\n)?(.*?)```/gs)];
+  assert.ok(blocks.length > 0 && blocks.every(([, path]) => path), "each example starts with its file's name");
+  assert.ok(read("../README.md").includes(blocks[0][0]));
+  rmSync(app, { recursive: true, force: true });
+  write(app, { ...APP, ...Object.fromEntries(blocks.map(([, path, code]) => [path, code])) });
+
+  await t.test("have the right types", async () => {
+    const tsc = join(here, "../node_modules/typescript/bin/tsc");
+    await run(process.execPath, [tsc, "-p", app]).catch((error) => assert.fail(error.stdout));
+  });
+
+  await t.test("sell a licence", needs("TEST_POSTGRES_URL"), async (t) => {
+    const outfile = join(app, "run.mjs");
+    await build({
+      entryPoints: [join(app, "billing.test.ts")],
+      bundle: true,
+      format: "esm",
+      platform: "node",
+      external: ["oncehook"],
+      outfile,
+    });
+    const secrets = { STRIPE_WEBHOOK_SECRET: SECRET, LEMONSQUEEZY_WEBHOOK_SECRET: SECRET };
+    const env = { ...process.env, ...secrets, DATABASE_URL: (await database(t)).url };
+    const { stdout } = await run(process.execPath, [outfile], { env, timeout: 120_000 });
+    assert.match(stdout, /^\S+@\S+ \S+\n$/, "one receipt");
+  });
+});
+
+test("the repository's root offers what the package does, for installs from git", () => {
+  const [root, own] = ["../../../package.json", "../package.json"].map((path) => JSON.parse(read(path)));
+  assert.equal(JSON.stringify(root.exports).replaceAll("/packages/node", ""), JSON.stringify(own.exports));
+  for (const key of ["name", "version", "engines", "peerDependencies", "peerDependenciesMeta"]) {
+    assert.deepEqual(root[key], own[key]);
+  }
+  assert.ok(read("../../../Cargo.toml").includes(`\nversion = "${own.version}"`));
+});
+
+test("a release loads its platform's package, and says so if that is missing", async (t) => {
+  const [binaries, cwd, platform] = [folder(t), folder(t), loader.platform()];
+  for (const other of loader.platforms) write(binaries, { [`oncehook.${other}.node`]: "" });
+  cpSync(join(here, `../native/oncehook.${platform}.node`), join(binaries, `oncehook.${platform}.node`));
+  await run(process.execPath, [join(here, "../scripts/release.mjs"), binaries, join(cwd, "node_modules")]);
+  const { optionalDependencies } = JSON.parse(readFileSync(join(cwd, "node_modules/oncehook/package.json")));
+  assert.deepEqual(
+    Object.keys(optionalDependencies),
+    loader.platforms.map((name) => `oncehook-${name}`),
+  );
+
+  const script = `
+    import { stripe, webhook } from "oncehook";
+    const hook = webhook({ provider: stripe({ secret: "${SECRET}" }), handler() {} });
+    console.log((await hook(new Request("http://localhost", ${JSON.stringify(signed(newEvent()))}))).status + "");`;
+  const send = () => run(process.execPath, ["--input-type=module", "-e", script], { cwd, timeout: 120_000 });
+  assert.equal((await send()).stdout, "200\n");
+  rmSync(join(cwd, `node_modules/oncehook-${platform}`), { recursive: true });
+  await assert.rejects(send(), { stderr: new RegExp(`oncehook-${platform} did not load`) });
+});
