@@ -4,6 +4,7 @@ mod deliveries;
 mod events;
 pub mod ledger;
 mod notices;
+mod operations;
 mod outages;
 mod status;
 mod upkeep;
