@@ -15,7 +15,9 @@ use crate::config::Env;
 
 /// The engine's line for each accepted or duplicate event.
 const ARRIVALS: &str = "oncehook::arrival";
-const ARRIVALS_A_SECOND: u64 = 20;
+/// Its line for each refusal: a warning for a bad request, and an error for a 503.
+const REFUSALS: &str = "oncehook::refusal";
+const LINES_A_SECOND: u64 = 20;
 
 /// The logging flags.
 #[derive(clap::Args, Default)]
@@ -48,18 +50,25 @@ impl Options {
             Some(LogFormat::Json) => lines.json().flatten_event(true).boxed(),
             _ => lines.with_target(false).with_ansi(console::colors_enabled_stderr()).boxed(),
         };
-        let filter = Filter { level, epoch: Instant::now(), second: 0.into(), arrivals: 0.into() };
+        let filter = Filter { level, epoch: Instant::now(), allowances: Default::default() };
         Ok(tracing_subscriber::registry().with(lines).with(filter).try_init()?)
     }
 }
 
 /// Applies the level, and at `info` also lets a few arrivals a second through: all of them for someone who is
-/// watching, and next to none under load.
+/// watching, and next to none under load. Refusals are held to the same few, since anyone can cause them, and could
+/// otherwise fill the disk.
 struct Filter {
     level: LevelFilter,
     epoch: Instant,
+    /// For arrivals, bad requests and 503s, so that a flood of one kind hides no other.
+    allowances: [Allowance; 3],
+}
+
+#[derive(Default)]
+struct Allowance {
     second: AtomicU64,
-    arrivals: AtomicU64,
+    lines: AtomicU64,
 }
 
 impl<S: Subscriber> Layer<S> for Filter {
@@ -67,7 +76,8 @@ impl<S: Subscriber> Layer<S> for Filter {
         // Other crates' detail is left out at every level: it can hold headers and query parameters.
         let wanted = line.target().starts_with("oncehook") || *line.level() <= Level::WARN;
         if wanted && *line.level() <= self.level {
-            Interest::always()
+            let rationed = line.target() == REFUSALS && self.level <= LevelFilter::INFO;
+            if rationed { Interest::sometimes() } else { Interest::always() }
         } else if line.target() == ARRIVALS && self.level == LevelFilter::INFO {
             Interest::sometimes()
         } else {
@@ -76,13 +86,17 @@ impl<S: Subscriber> Layer<S> for Filter {
     }
 
     fn enabled(&self, line: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        if line.target() != ARRIVALS {
-            return true;
-        }
+        let [arrivals, bad_requests, unavailable] = &self.allowances;
+        let allowance = match line.target() {
+            ARRIVALS => arrivals,
+            REFUSALS if *line.level() == Level::ERROR => unavailable,
+            REFUSALS => bad_requests,
+            _ => return true,
+        };
         let second = self.epoch.elapsed().as_secs();
-        if self.second.swap(second, Relaxed) != second {
-            self.arrivals.store(0, Relaxed);
+        if allowance.second.swap(second, Relaxed) != second {
+            allowance.lines.store(0, Relaxed);
         }
-        self.arrivals.fetch_add(1, Relaxed) < ARRIVALS_A_SECOND
+        allowance.lines.fetch_add(1, Relaxed) < LINES_A_SECOND
     }
 }
