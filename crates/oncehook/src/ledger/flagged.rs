@@ -7,7 +7,7 @@ use super::objects::KEY;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::page::{Page, Window};
-use crate::store::values;
+use crate::store::{row, values};
 
 const FIRST_PAUSE_MS: i64 = 60_000;
 const LONGEST_PAUSE_MS: i64 = 86_400_000;
@@ -16,6 +16,16 @@ const LONGEST_PAUSE_MS: i64 = 86_400_000;
 const DUE: &str = "oncehook_objects o
     left join oncehook_refetches r on r.object = o.seq and r.source = ?3 and r.flagged_at = o.refetch_at
     where o.refetch_at <= ?1 and o.provider = ?2 and coalesce(r.due_at, 0) <= ?1";
+
+row! {
+    struct Due {
+        object: i64,
+        flagged_at: i64,
+        last_pause: Option<i64>,
+        key: Key,
+        state: Vec<u8>,
+    }
+}
 
 /// An object that should be fetched from its provider.
 #[derive(Clone, Debug)]
@@ -73,16 +83,15 @@ impl Engine {
             let text = format!(
                 "select o.seq, o.refetch_at, r.pause_ms, {KEY}, o.state from {DUE} order by o.refetch_at limit ?4"
             );
-            let due: Vec<(i64, i64, Option<i64>, Key, Vec<u8>)> =
-                sql.query(&text, &values![sql.now_ms, &provider, &source, i64::from(limit)]).await?;
-            let turns = due.iter().map(|(object, flagged_at, last_pause, ..)| {
+            let due: Vec<Due> = sql.query(&text, &values![sql.now_ms, &provider, &source, i64::from(limit)]).await?;
+            let turns = due.iter().map(|Due { object, flagged_at, last_pause, .. }| {
                 let pause = last_pause.map_or(FIRST_PAUSE_MS, |last| (4 * last).min(LONGEST_PAUSE_MS));
                 values![*object, &source, *flagged_at, pause, sql.now_ms + pause]
             });
             let text = "insert into oncehook_refetches {rows}
                 on conflict (object, source) do update set pause_ms = excluded.pause_ms, due_at = excluded.due_at";
             sql.execute_each(text, &turns.collect::<Vec<_>>()).await?;
-            Ok(due.into_iter().map(|(.., key, state)| Flagged::new(key, &state)).collect())
+            Ok(due.into_iter().map(|due| Flagged::new(due.key, &due.state)).collect())
         });
         claim.await
     }

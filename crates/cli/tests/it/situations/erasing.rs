@@ -40,7 +40,10 @@ fn every_providers_data_goes(shop: &Shop) {
     }
     let order = story("stripe", "order", Some("zoë"), 1);
     let (address, customer) = (email(&order), field(&order, "checkout.session", "customer"));
+    let abandoned =
+        json!({"id": "cs_1", "mode": "subscription", "client_reference_id": "zoë", "customer_email": address});
     let unlisted = [
+        stripe_event("evt_0", "checkout.session.expired", abandoned),
         stripe_event("evt_a", "customer.updated", json!({"id": customer, "email": address})),
         stripe_event("evt_b", "payment_method.attached", json!({"id": "pm_1", "customer": customer})),
         stripe_event("evt_c", "payment_method.detached", json!({"id": "pm_1", "billing_details": {"email": address}})),
