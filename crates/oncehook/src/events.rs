@@ -108,6 +108,13 @@ pub struct EventFilter {
     pub cursor: Option<String>,
 }
 
+/// Types are indexed with their source, so a type's events are listed a source at a time. This hops between those.
+const SOURCES_OF_TYPE: &str = "with recursive sources (name) as (
+        select (select source from oncehook_events where type = ?1 order by source limit 1)
+        union all select (select source from oncehook_events where type = ?1 and source > name order by source limit 1)
+        from sources where name is not null
+    ) select name from sources where name is not null";
+
 pub(crate) const SELECT_LOGGED: &str =
     "select e.seq, e.source, e.id, e.type, e.mode, e.account, e.warning, e.received_at from oncehook_events e";
 
@@ -162,7 +169,19 @@ impl Engine {
     /// Lists events, newest first.
     pub async fn events(&self, filter: &EventFilter) -> Result<Page<EventRecord>> {
         let window = Window::<1>::new(filter.limit, filter.cursor.as_deref())?;
-        let only = self.event_conditions(filter).await?;
+        // Warned and owed events are the rarest, so `|| ''` hides the other conditions from their indexes.
+        let rare = filter.warned || filter.status.is_some_and(|status| status != Status::Processed);
+        let hide = if rare { "|| ''" } else { "" };
+        let sources = match (&filter.source, &filter.kind) {
+            (None, Some(kind)) if !rare => self.0.store.scan(SOURCES_OF_TYPE, &values![kind]).await?,
+            (source, _) => vec![source.clone()],
+        };
+        let only = [
+            sources.iter().any(Option::is_some).then(|| format!(" and e.source {hide} = ?4")),
+            filter.kind.as_ref().map(|_| format!(" and e.type {hide} = ?5")),
+            filter.warned.then(|| " and e.warning is not null".into()),
+        ];
+        let only: String = only.into_iter().flatten().collect();
         let none_is = |statuses| {
             format!("not exists (select 1 from oncehook_jobs j where j.event = e.seq and {STATUS} in ({statuses}))")
         };
@@ -185,38 +204,14 @@ impl Engine {
         };
         let text = format!("{select} order by e.seq desc limit ?3");
         let now_ms = self.0.store.clock().now_ms();
-        let values = values![now_ms, window.before[0], window.rows(), filter.source.as_ref(), filter.kind.as_ref()];
-        let mut rows: Vec<LoggedEvent> = self.0.store.scan(&text, &values).await?;
+        let mut rows: Vec<LoggedEvent> = Vec::new();
+        for source in &sources {
+            let values = values![now_ms, window.before[0], window.rows(), source.as_ref(), filter.kind.as_ref()];
+            rows.extend(self.0.store.scan(&text, &values).await?);
+        }
+        rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.seq));
         let next_cursor = window.cut(&mut rows, |row| [row.seq]);
         Ok(Page { data: self.event_records(rows).await?, next_cursor })
-    }
-
-    /// The filter as SQL, with the source as `?4` and the type as `?5`. Only the rarest condition can use its index:
-    /// `|| ''` hides the others from theirs.
-    async fn event_conditions(&self, filter: &EventFilter) -> Result<String> {
-        let from_jobs = filter.status.is_some_and(|status| status != Status::Processed);
-        let (source, kind) = match (&filter.source, &filter.kind) {
-            _ if filter.warned || from_jobs => ("|| ''", "|| ''"),
-            (Some(source), Some(kind)) => {
-                // Whichever reaches further back with its newest hundred is the rarer.
-                let reach = |condition| {
-                    format!(
-                        "coalesce((select seq from oncehook_events where {condition}
-                        order by seq desc limit 1 offset 100), 0)"
-                    )
-                };
-                let text = format!("select {} < {}", reach("source = ?1"), reach("type = ?2"));
-                let by_source = self.0.store.scan(&text, &values![source, kind]).await?.pop() == Some(true);
-                if by_source { ("", "|| ''") } else { ("|| ''", "") }
-            }
-            _ => ("", ""),
-        };
-        let conditions = [
-            filter.source.as_ref().map(|_| format!(" and e.source {source} = ?4")),
-            filter.kind.as_ref().map(|_| format!(" and e.type {kind} = ?5")),
-            filter.warned.then(|| " and e.warning is not null".into()),
-        ];
-        Ok(conditions.into_iter().flatten().collect())
     }
 
     /// Up to 1000 events that were stored after `cursor`, oldest first; with none, the newest ten. `next_cursor` is
