@@ -22,7 +22,7 @@ create table oncehook.events (
 );
 create unique index events_id on oncehook.events (id, source);
 create index events_source on oncehook.events (source, seq);
-create index events_type on oncehook.events (type, seq);
+create index events_type on oncehook.events (type, source, seq);
 create index events_warned on oncehook.events (seq) where warning is not null;
 
 -- Bodies come compressed, and most fit in their row.
@@ -94,6 +94,7 @@ create unique index objects_id on oncehook.objects (id, kind, provider, mode);
 create index objects_listed on oncehook.objects (kind, mode, created_at, seq) where view is not null and kind < 6;
 create index objects_status on oncehook.objects (kind, mode, status, created_at, seq) where status is not null;
 create index objects_unowned on oncehook.objects (kind, mode, created_at, seq) where unowned = 1;
+create index objects_unowned_status on oncehook.objects (kind, mode, (status || ''), created_at, seq) where unowned = 1;
 create index objects_attention on oncehook.objects (mode, attention, created_at, seq) where attention is not null;
 create index objects_wake on oncehook.objects (wake_at) where wake_at is not null;
 create index objects_refetch on oncehook.objects (refetch_at) where refetch_at is not null;

@@ -17,7 +17,7 @@ create table oncehook_events (
 );
 create unique index oncehook_events_id on oncehook_events (source, id);
 create index oncehook_events_source on oncehook_events (source);
-create index oncehook_events_type on oncehook_events (type);
+create index oncehook_events_type on oncehook_events (type, source);
 create index oncehook_events_warned on oncehook_events (seq) where warning is not null;
 
 -- Apart from its event, which outlives it. An LZ4 block after its length, as four little-endian bytes.
@@ -90,6 +90,7 @@ create unique index oncehook_objects_id on oncehook_objects (id, kind, provider,
 create index oncehook_objects_listed on oncehook_objects (kind, mode, created_at) where view is not null and kind < 6;
 create index oncehook_objects_status on oncehook_objects (kind, mode, status, created_at) where status is not null;
 create index oncehook_objects_unowned on oncehook_objects (kind, mode, created_at) where unowned = 1;
+create index oncehook_objects_unowned_status on oncehook_objects (kind, mode, (status || ''), created_at) where unowned = 1;
 create index oncehook_objects_attention on oncehook_objects (mode, attention, created_at) where attention is not null;
 create index oncehook_objects_wake on oncehook_objects (wake_at) where wake_at is not null;
 create index oncehook_objects_refetch on oncehook_objects (refetch_at) where refetch_at is not null;
