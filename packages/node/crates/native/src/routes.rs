@@ -1,21 +1,21 @@
 //! The routes beside the webhooks: the admin router, called in this process, and the drain's guard.
 
-use axum::Router;
 use axum::body::Body;
+use axum::extract::OriginalUri;
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use http_body_util::BodyExt;
 use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
-use oncehook::{Error, Reply};
-use oncehook_bridge::{header_map, header_pairs};
+use oncehook::Reply;
+use oncehook_bridge::{Failure, header_map, header_pairs};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tower::ServiceExt;
 
 use crate::engine::Shared;
-use crate::{failed, json};
+use crate::{json, thrown};
 
 #[derive(Deserialize)]
 pub struct Head {
@@ -38,20 +38,25 @@ pub struct Answer {
     pub body: Buffer,
 }
 
+impl Head {
+    /// The request as a nested router gets it: the prefix is cut off, and the whole path is kept for links.
+    fn into_request(self, body: Bytes) -> http::Result<http::Request<Body>> {
+        let inner = self.target.strip_prefix(&self.prefix).unwrap_or(&self.target);
+        let request = http::Request::builder().method(&*self.method).extension(OriginalUri(self.target.parse()?));
+        let mut request = request.uri(format!("/{}", inner.strip_prefix('/').unwrap_or(inner))).body(body.into())?;
+        *request.headers_mut() = header_map(&self.headers);
+        Ok(request)
+    }
+}
+
 pub async fn pass(shared: &Shared, head: Head, body: Bytes) -> napi::Result<Answer> {
-    let invalid = |error: &dyn std::error::Error| failed(Error::Invalid(error.to_string()));
-    let admin = shared.router.get_or_init(|| oncehook_admin::router(shared.engine.clone(), shared.api_token.clone()));
-    // Nesting tells the dashboard where its links and cookies belong.
-    let router = match &*head.prefix {
-        "" => admin.clone(),
-        prefix => Router::new().without_v07_checks().nest_service(prefix, admin.clone()),
+    let router = shared.router.get_or_init(|| oncehook_admin::router(shared.engine.clone(), shared.api_token.clone()));
+    let Ok(response) = match head.into_request(body) {
+        Ok(request) => router.clone().oneshot(request).await,
+        Err(error) => Ok(oncehook::response(Reply::error(400, "invalid", error)).map(Body::new)),
     };
-    let request = http::Request::builder().method(&*head.method).uri(head.target).body(Body::from(body));
-    let mut request = request.map_err(|error| invalid(&error))?;
-    *request.headers_mut() = header_map(&head.headers);
-    let Ok(response) = router.oneshot(request).await;
     let (response, body) = response.into_parts();
-    let body = body.collect().await.map_err(|error| invalid(&error))?.to_bytes();
+    let body = body.collect().await.map_err(|error| thrown(Failure::new("data", error)))?.to_bytes();
     let headers = json(&header_pairs(&response.headers))?;
     Ok(Answer { status: response.status.as_u16(), headers, body: Vec::from(body).into() })
 }
