@@ -1,16 +1,17 @@
 // Sends one purchase through the native binary and SQLite. It needs no dependency, so it runs on every platform.
 
 import assert from "node:assert/strict";
-import { mkdtempSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { oncehook, stripe } from "oncehook";
 import { sqlite } from "oncehook/stores";
 import { story } from "oncehook/testing";
 
+const folder = mkdtempSync(join(tmpdir(), "oncehook-"));
 const provider = stripe({ secret: "whsec_smoke" });
 const billing = oncehook({
-  database: sqlite(join(mkdtempSync(join(tmpdir(), "oncehook-")), "smoke.db")),
+  database: sqlite(join(folder, "smoke.db")),
   sources: { stripe: provider },
   products: { pro: { entitlements: ["pro"], stripe: ["price_pro"] } },
 });
@@ -18,3 +19,5 @@ for (const request of await story(provider, "subscription", { subject: "ws_1", p
   assert.equal((await billing.routes.POST(request)).status, 200);
 }
 assert.ok(await billing.has("ws_1", "pro"));
+await billing.close();
+rmSync(folder, { recursive: true, maxRetries: 10 });

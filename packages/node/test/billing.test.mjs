@@ -208,3 +208,24 @@ test("the routes work behind node:http", async (t) => {
   const raw = await fetch(`${url}/v1/events/stripe/${event.id}/raw`, { headers: bearer("token") });
   assert.equal(await raw.text(), JSON.stringify(event));
 });
+
+test("the dashboard's redirects and cookie work under the prefix", async (t) => {
+  const url = `${await listen(t, toNodeHandler(make(t, { basePath: "/v1/billing/" }).routes))}/v1/billing`;
+  const signIn = await fetch(url);
+  assert.match(await signIn.text(), /API token/);
+  assert.ok(signIn.url.startsWith(`${url}/dashboard/`), signIn.url);
+
+  const body = new URLSearchParams({ token: "token" });
+  const signedIn = await fetch(`${url}/dashboard/sign-in`, { method: "POST", body, redirect: "manual" });
+  const [cookie] = signedIn.headers.getSetCookie()[0].split(";");
+  const status = await fetch(`${url}/dashboard/status`, { headers: { cookie }, redirect: "manual" });
+  assert.equal(status.status, 200);
+  assert.match(await status.text(), /lemonsqueezy/);
+});
+
+test("an odd prefix is only a path", async (t) => {
+  const { GET } = make(t).routes;
+  for (const prefix of ["/*a", "/:a", "//"]) {
+    assert.equal((await GET(new Request(`http://localhost${prefix}/healthz`))).status, 200, prefix);
+  }
+});

@@ -2,10 +2,12 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
+import { once } from "node:events";
 import { cpSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { promisify } from "node:util";
+import { Worker } from "node:worker_threads";
 import { build } from "esbuild";
 import loader from "oncehook/native";
 import { database, folder, here, needs, newEvent, SECRET, signed } from "./support.mjs";
@@ -121,4 +123,10 @@ test("a release loads its platform's package, and says so if that is missing", a
   assert.equal((await send()).stdout, "200\n");
   rmSync(join(cwd, `node_modules/oncehook-${platform}`), { recursive: true });
   await assert.rejects(send(), { stderr: new RegExp(`oncehook-${platform} did not load`) });
+});
+
+test("worker threads, as test runners use them, can load the binary side by side and one after another", async () => {
+  const purchase = () => once(new Worker(join(here, "../scripts/smoke.mjs")), "exit");
+  assert.deepEqual(await Promise.all([purchase(), purchase()]), [[0], [0]]);
+  assert.deepEqual(await purchase(), [0]);
 });

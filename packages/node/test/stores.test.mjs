@@ -46,7 +46,10 @@ for (const [name, [make, options]] of Object.entries(STORES)) {
     /** Two instances of one route. */
     const routes = async (t, handler, more) => {
       const idempotency = await make(t);
-      return [0, 1].map(() => closing(t, webhook({ provider, idempotency, handler, ...more })));
+      const hooks = [0, 1].map(() => closing(t, webhook({ provider, idempotency, handler, ...more })));
+      // On a busy machine, making the tables can take longer than a webhook waits.
+      if (["sqlite", "postgres"].includes(idempotency.kind)) for (const hook of hooks) await hook.drain();
+      return hooks;
     };
 
     test("copies at once make one effect", async (t) => {
