@@ -12,7 +12,6 @@ use crate::{json, thrown};
 #[napi]
 pub struct Job(Option<Lease>);
 
-#[expect(clippy::large_enum_variant, reason = "Node boxes the whole job")]
 enum Lease {
     Stored(oncehook::Job),
     Claimed(Claim, Event),

@@ -11,6 +11,8 @@ mod log;
 mod redis;
 mod routes;
 
+pub use log::take_warnings;
+
 use bytes::Bytes;
 use napi::bindgen_prelude::create_custom_tokio_runtime;
 use napi_derive::napi;
