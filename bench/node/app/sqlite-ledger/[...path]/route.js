@@ -1,0 +1,3 @@
+import { openBilling } from "../../../lib/billing.js";
+
+export const { POST } = openBilling(process.env.SQLITE_LEDGER).routes;

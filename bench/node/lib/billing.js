@@ -1,0 +1,11 @@
+import { oncehook, stripe } from "oncehook";
+
+export const provider = stripe({ secret: process.env.SECRET });
+
+export function openBilling(database) {
+  const products = {
+    pro: { entitlements: ["pro"], stripe: ["price_pro"] },
+    lifetime: { entitlements: ["pro"], prices: { usd: 19900 } },
+  };
+  return oncehook({ database, sources: { stripe: provider }, products });
+}

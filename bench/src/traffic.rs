@@ -1,0 +1,143 @@
+//! The requests. Each is made from its number, so a later run can repeat an event or read its subject.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use oncehook::ledger::stories::{Options, Story};
+use oncehook::{Identity, Mode, Source, SourceSettings};
+
+/// Every source's secret, the destination's, and the API's token. It is valid in each provider's scheme.
+pub const SECRET: &str = "whsec_YmVuY2htYXJrcyBuZWVkIG5vIHNlY3JldHMu";
+/// Square signs the URL that it was given. Nothing is sent there.
+pub const SQUARE_URL: &str = "http://127.0.0.1/webhooks/square";
+/// The price or variant that the catalog's `pro` has at every provider but Stripe.
+pub const PRICE: &str = "4200";
+
+/// Event bodies, in which `<event>`, `<object>`, `<subject>` and `<time>` are filled in.
+pub const SUBSCRIPTION: &str = include_str!("../events/subscription.txt");
+pub const ORDER: &str = include_str!("../events/order.txt");
+pub const SMALL: &str = include_str!("../events/small.txt");
+
+/// A number that no ordinary request has: that of the object or subject with a long history.
+pub const BUSY: u64 = u64::MAX;
+
+static STARTED: LazyLock<i64> = LazyLock::new(|| Timestamp::now().as_second());
+
+/// Appends the request with this path and number.
+type Writer = Box<dyn Fn(&str, u64, &mut Vec<u8>)>;
+
+pub struct Traffic {
+    pub write: Writer,
+    /// Whether each request is an event that must then be stored.
+    pub is_new: bool,
+    /// Text that each connection's first answer must hold.
+    pub expected: Option<&'static str>,
+}
+
+/// The numbers behind an event's ids, and its time.
+pub struct Fields {
+    pub event: u64,
+    pub object: u64,
+    pub subject: u64,
+    pub time: i64,
+}
+
+impl Fields {
+    /// An event about an object and a subject that no other event names.
+    pub fn fresh(number: u64) -> Self {
+        Self { event: number, object: number, subject: number, time: *STARTED }
+    }
+}
+
+/// 24 characters that look random, so that indexes are written all over, as real ids make them.
+pub fn id(number: u64) -> String {
+    let mut random = fastrand::Rng::with_seed(number);
+    format!("{:016x}{:08x}", random.u64(..), random.u32(..))
+}
+
+pub fn source(provider: &str) -> Source {
+    let url = (provider == "square").then(|| SQUARE_URL.into());
+    let settings = SourceSettings { secrets: vec![SECRET.into()], mode: Some(Mode::Live), url, ..Default::default() };
+    Source::from_settings(provider, &settings).expect("the secret suits every provider")
+}
+
+fn post(source: &Source, path: &str, id: String, body: &str, request: &mut Vec<u8>) {
+    let identity = Identity { id: Some(id), kind: Some("note.added".into()), ..Identity::default() };
+    let mut headers = source.sign_as(body.as_bytes(), &identity, Timestamp::now());
+    headers.insert("content-type", axum::http::HeaderValue::from_static("application/json"));
+    write!(request, "POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {}\r\n", body.len()).expect("a Vec");
+    for (name, value) in &headers {
+        for part in [name.as_ref(), b": ".as_slice(), value.as_bytes(), b"\r\n"] {
+            request.extend_from_slice(part);
+        }
+    }
+    request.extend_from_slice(b"\r\n");
+    request.extend_from_slice(body.as_bytes());
+}
+
+impl Traffic {
+    /// New events from a template, each signed as it is sent.
+    pub fn events(provider: &str, template: &str, fields: impl Fn(u64) -> Fields + 'static) -> Self {
+        let pieces: Vec<String> = template.split(['<', '>']).map(String::from).collect();
+        let (source, body) = (source(provider), RefCell::new(String::new()));
+        let write = move |path: &str, number, request: &mut Vec<u8>| {
+            let (fields, mut body) = (fields(number), body.borrow_mut());
+            let [event, object, subject] = [fields.event, fields.object, fields.subject].map(id);
+            let time = fields.time.to_string();
+            body.clear();
+            body.extend(pieces.iter().map(|piece| match piece.as_str() {
+                "event" => event.as_str(),
+                "object" => &object,
+                "subject" => &subject,
+                "time" => &time,
+                text => text,
+            }));
+            post(&source, path, event, &body, request);
+        };
+        Self { write: Box::new(write), is_new: true, expected: None }
+    }
+
+    /// The usual work: Stripe subscription events, each with a new subscription, customer and subject.
+    pub fn fresh() -> Self {
+        Self::events("stripe", SUBSCRIPTION, Fields::fresh)
+    }
+
+    /// Copies of the first `stored` of those.
+    pub fn duplicates(stored: u64) -> Self {
+        Self { is_new: false, ..Self::events("stripe", SUBSCRIPTION, move |_| Fields::fresh(fastrand::u64(..stored))) }
+    }
+
+    /// At least `wanted` events of a billing provider's subscription stories, made beforehand, and their number.
+    pub fn stories(provider: &str, wanted: u64) -> Result<(Self, u64)> {
+        let mut messages = Vec::new();
+        while (messages.len() as u64) < wanted {
+            let seed = messages.len() as u64;
+            let (subject, price) = (Some(format!("ws_{}", id(seed))), Some(PRICE.into()));
+            let options = Options { subject, price, seed, now: Timestamp::now(), ..Options::default() };
+            messages.extend(Story::new(provider, "subscription", &options)?);
+        }
+        let (source, count) = (source(provider), messages.len() as u64);
+        let write = move |path: &str, number, request: &mut Vec<u8>| {
+            let message = &messages[number as usize];
+            post(&source, path, message.id.clone(), &message.body, request);
+        };
+        Ok((Self { write: Box::new(write), is_new: true, expected: None }, count))
+    }
+
+    pub fn get(path: impl Fn() -> String + 'static, expected: Option<&'static str>) -> Self {
+        let write = move |_: &str, _, request: &mut Vec<u8>| {
+            let path = path();
+            write!(request, "GET {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {SECRET}\r\n\r\n")
+                .expect("a Vec");
+        };
+        Self { write: Box::new(write), is_new: false, expected }
+    }
+
+    /// Reads of subjects that must hold `pro`.
+    pub fn subjects(pick: impl Fn() -> u64 + 'static) -> Self {
+        Self::get(move || format!("/v1/subjects/ws_{}", id(pick())), Some(r#""pro":{"#))
+    }
+}
