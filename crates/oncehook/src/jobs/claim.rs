@@ -16,6 +16,11 @@ use crate::events::{SELECT_STORED, StoredEvent};
 use crate::store::{Sql, row, values};
 
 const MAX_CLAIM: usize = 1000;
+/// Logged as an attempt by whoever finds a lapsed lease.
+const INTERRUPTED: &str = "interrupted: its process died or stalled";
+/// A crash is seldom the job's fault, so this many use up no attempt. A job that is interrupted more often may be what
+/// kills its process: each further time is a failure, so that it backs off and ends.
+const FREE_INTERRUPTIONS: i64 = 10;
 
 row! {
     struct Claimed {
@@ -27,15 +32,18 @@ row! {
         payload: Option<Vec<u8>>,
         stream: Option<String>,
         failures: i64,
+        lapsed: bool,
     }
 }
 
+/// `returning` sees only new values, so a lease that replaces a lapsed one is marked by lasting a millisecond longer.
 macro_rules! lease_where {
     ($condition:literal) => {
         concat!(
-            "update oncehook_jobs set lease = ?1, due_at = ?2, state = 0 where ",
+            "update oncehook_jobs set lease = ?1, state = 0, due_at = case when lease is null then ?2 else ?2 + 1 end
+            where ",
             $condition,
-            " returning seq, key, queue, type, event, payload, stream, failures"
+            " returning seq, key, queue, type, event, payload, stream, failures, due_at > ?2"
         )
     };
 }
@@ -44,7 +52,8 @@ macro_rules! lease_where {
 struct Haul {
     jobs: Vec<Claimed>,
     events: HashMap<i64, StoredEvent>,
-    settled: HashSet<String>,
+    /// How those end that are not to be run, by `seq`.
+    decided: HashMap<i64, Outcome>,
 }
 
 /// Where an event's handler stands.
@@ -133,28 +142,31 @@ impl Engine {
         self.register().await?;
         let engine = self.clone();
         let task = tokio::spawn(async move {
-            let Haul { jobs, events, settled } = engine.0.store.write(claim).await?;
+            let Haul { jobs, events, mut decided } = engine.0.store.write(claim).await?;
             let claimed = jobs.len();
-            let start = |job: Claimed| engine.start(settled.contains(&job.key), job, token, &events);
+            let start = |job: Claimed| engine.start(decided.remove(&job.seq), job, token, &events);
             Ok((jobs.into_iter().filter_map(start).collect(), claimed))
         });
         task.await.map_err(Error::unavailable)?
     }
 
     /// `None` if the job needs no run or can have none, and has been ended here.
-    fn start(&self, settled: bool, claimed: Claimed, token: i64, events: &HashMap<i64, StoredEvent>) -> Option<Job> {
-        let Claimed { seq, key, queue, kind, event, payload, stream, failures } = claimed;
+    fn start(
+        &self,
+        decided: Option<Outcome>,
+        claimed: Claimed,
+        token: i64,
+        events: &HashMap<i64, StoredEvent>,
+    ) -> Option<Job> {
+        let Claimed { seq, key, queue, kind, event, payload, stream, failures, .. } = claimed;
         let payload = payload.unwrap_or_default().into();
         let work = match event {
             Some(event) => events.get(&event).and_then(|stored| stored.unpack().ok()).map(Work::Event),
             None if queue::is_task(&queue) => Some(Work::Task { name: kind, payload }),
             None => Some(Work::Notice { kind, body: payload }),
         };
-        let outcome = match work {
-            _ if settled => Some(Outcome::Succeeded),
-            None => Some(Outcome::Failed("the event's payload is gone or damaged".into())),
-            Some(_) => None,
-        };
+        let outcome = decided
+            .or_else(|| work.is_none().then(|| Outcome::Failed("the event's payload is gone or damaged".into())));
         let queue = Arc::clone(&self.0.jobs.lanes[&queue].0);
         let lease = Lease { seq, token, queue, key, event, stream, failures, started: Instant::now() };
         let mut job = Job::new(self, lease, work.unwrap_or(Work::Task { name: String::new(), payload: "".into() }));
@@ -177,6 +189,35 @@ impl Haul {
         )
         .await?;
         let events = events.into_iter().map(|event| (event.seq, event)).collect();
-        Ok(Self { events, settled: settled.into_iter().collect(), jobs })
+        let settled: HashSet<String> = settled.into_iter().collect();
+        let (settled, owed): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| settled.contains(&job.key));
+        let suspects = log_interruptions(sql, owed.into_iter().filter(|job| job.lapsed).collect()).await?;
+        let failed = suspects.into_iter().map(|seq| (seq, Outcome::Failed(INTERRUPTED.into())));
+        let decided = settled.iter().map(|job| (job.seq, Outcome::Succeeded)).chain(failed).collect();
+        Ok(Self { events, decided, jobs })
     }
+}
+
+/// Returns the jobs that have no free interruption left. Theirs is logged as they fail.
+async fn log_interruptions(sql: &Sql, lapsed: Vec<&Claimed>) -> Result<HashSet<i64>> {
+    if lapsed.is_empty() {
+        return Ok(HashSet::new());
+    }
+    // A delivery runs none of the app's code in this process.
+    let own = lapsed.iter().filter(|job| !queue::is_destination(&job.queue));
+    let own: Vec<_> = own.map(|job| values![job.seq, job.event]).collect();
+    let count = |of: &str| {
+        format!(
+            "(select count(*) from oncehook_attempts a where {of} and a.job = r.column1 and a.error = '{INTERRUPTED}')"
+        )
+    };
+    let (of_event, of_other) = (count("a.event = r.column2"), count("a.event is null"));
+    let text = format!("select r.column1 from {{table}} where {of_event} + {of_other} >= {FREE_INTERRUPTIONS}");
+    let suspects: HashSet<i64> = sql.query_each(&text, &own).await?.into_iter().collect();
+    let free = lapsed.iter().filter(|job| !suspects.contains(&job.seq));
+    let attempts: Vec<_> =
+        free.map(|job| values![job.event, job.seq, &job.queue, sql.now_ms, 0, INTERRUPTED]).collect();
+    sql.execute_each("insert into oncehook_attempts (event, job, queue, at, duration_ms, error) {rows}", &attempts)
+        .await?;
+    Ok(suspects)
 }

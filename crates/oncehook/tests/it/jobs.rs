@@ -10,6 +10,39 @@ suite!(sql_handlers:
     a_lapsed_holder_cannot_fail_its_successors_job,
 );
 
+mod crashes {
+    use crate::store::instance;
+    use crate::support::*;
+
+    suite!(sql: a_job_that_keeps_killing_its_process_is_logged_and_ends);
+
+    async fn a_job_that_keeps_killing_its_process_is_logged_and_ends(db: &Db) -> Result {
+        let idle = async |_: oncehook::Task| Ok(());
+        let kit = instance(db, |hook| hook.fallback(async |_: oncehook::Event| Ok(())).task("mail", idle).retry([]));
+        // Attempts that never end stand for crashes.
+        let _first = kit.log().receive("stripe", kit.request(event("evt_1", "paid"))).await;
+        let task =
+            "insert into oncehook_jobs (key, queue, type, due_at, created_at) values ('k', 'task:mail', 'mail', 0, 0)";
+        db.execute(task).await?;
+        let mut unended = kit.log().claim(10).await?;
+        for crashes in 1..=10 {
+            kit.advance(2 * MINUTE);
+            unended.extend(kit.log().claim(10).await?);
+            assert_eq!(unended.len(), 1 + 2 * crashes, "a crash uses up no attempt");
+            assert!(kit.owed().await.iter().all(|job| job.attempts.len() == crashes));
+        }
+        kit.advance(2 * MINUTE);
+        assert!(kit.log().claim(10).await?.is_empty());
+        let owed = kit.owed().await;
+        let ends = owed.iter().map(|job| (job.dead, job.attempts.len(), job.error.as_deref()));
+        assert_eq!(Vec::from_iter(ends), [(true, 11, Some("interrupted: its process died or stalled")); 2]);
+
+        kit.log().replay_failed(&Default::default(), false, |_, _| {}).await?;
+        assert_eq!(kit.run_due().await, (2, 0));
+        Ok(())
+    }
+}
+
 async fn an_event_goes_through_its_statuses(rig: &Rig) -> Result {
     let (kit, name) = (rig.kit(), &rig.setup.name);
     let Begun::Run(job) = kit.log().receive(name, kit.request(event("evt_1", "wait.fail"))).await else { panic!() };
