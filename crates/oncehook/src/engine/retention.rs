@@ -20,7 +20,12 @@ impl Engine {
         if !expired.is_empty() {
             let delete = "delete from oncehook_payloads as p where event {in}
                 and not exists (select 1 from oncehook_jobs j where j.event = p.event)";
-            self.0.store.write(async move |sql| sql.execute_each(delete, &expired).await).await?;
+            let pruned = self.0.store.write(async move |sql| {
+                // Without it, this and a replay would each miss the other's uncommitted work.
+                sql.lock().await?;
+                sql.execute_each(delete, &expired).await
+            });
+            pruned.await?;
         }
         Ok(more)
     }

@@ -15,6 +15,8 @@ impl Engine {
     pub async fn replay(&self, source: &str, id: &str) -> Result<usize> {
         let (engine, source, id) = (self.clone(), source.to_owned(), id.to_owned());
         let queues = self.0.store.write(async move |sql| {
+            // Retention and erasure must not take the payload between the look at it and the commit.
+            sql.lock().await?;
             let text = "select e.seq, e.type, e.stray, exists (select 1 from oncehook_payloads p where p.event = e.seq)
                 from oncehook_events e where e.source = ?1 and e.id = ?2";
             let Some((event, kind, stray, kept)) =

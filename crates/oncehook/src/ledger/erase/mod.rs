@@ -121,7 +121,12 @@ impl Erasure<'_> {
             }
             if !self.dry_run {
                 let batch = batch.to_vec();
-                store.write(async move |sql| drop_payloads(&sql, &batch).await).await?;
+                let dropped = store.write(async move |sql| {
+                    // A replay that is under way commits first, so that its job is cancelled too.
+                    sql.lock().await?;
+                    drop_payloads(&sql, &batch).await
+                });
+                dropped.await?;
             }
         }
         erased.notices = self.scrub_notices(&objects).await?;

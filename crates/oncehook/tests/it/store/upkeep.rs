@@ -8,6 +8,39 @@ use crate::support::*;
 
 suite!(sql: instances_start_at_once, a_newer_or_unused_database_is_refused, retention_spares_what_is_owed);
 
+mod races {
+    use super::*;
+
+    suite!(postgres: a_replay_during_a_prune_is_refused);
+
+    async fn a_replay_during_a_prune_is_refused(db: &Db) -> Result {
+        let app = App::start(Some(200)).await?;
+        let kit = instance(db, |hook| hook.destination(app.destination("app")).retention(DAY));
+        kit.send(event("evt_1", "paid")).await;
+        assert_eq!(kit.run_due().await, (1, 0));
+        kit.advance(2 * DAY);
+
+        // A lock on the row keeps the prune from ending until the replay has had its chance.
+        let holder = db.session().await?;
+        holder.execute("begin; select from oncehook_payloads for update").await?;
+        let waiting =
+            async || db.count("pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'").await;
+        let replay = async {
+            until("the prune waits", async || waiting().await == 1).await;
+            kit.log().replay("stripe", "evt_1").await
+        };
+        let release = async {
+            until("the replay waits or is done", async || waiting().await + db.count("oncehook_jobs").await >= 2).await;
+            holder.execute("rollback").await
+        };
+        let (pruned, replayed, released) = tokio::join!(kit.log().upkeep(MINUTE), replay, release);
+        released.and(pruned.map_err(Into::into))?;
+        assert!(matches!(replayed, Err(Error::Invalid(_))), "{replayed:?}");
+        assert!(kit.owed().await.is_empty());
+        Ok(())
+    }
+}
+
 async fn instances_start_at_once(db: &Db) -> Result {
     let start = async |_| instance(db, |hook| hook.mode(Mode::Test)).log().api_token().await;
     let tokens = try_join_all((0..6).map(start)).await?;
