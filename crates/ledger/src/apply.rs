@@ -87,7 +87,7 @@ pub struct Row {
     pub created_at: i64,
     /// When it must be folded again, for a notice that only the clock brings.
     pub wake_at: Option<i64>,
-    /// From when it should be fetched from the provider.
+    /// From when it should be fetched from the provider; for one that cannot be, from when it is stale.
     pub refetch_at: Option<i64>,
     /// Links to add, after `unlinked` are removed.
     pub linked: Vec<Link>,

@@ -202,7 +202,7 @@ impl SubscriptionState {
             attention: unmatched.then_some(Attention::Unmatched),
             unowned: subjects.is_empty(),
             wake_at: until.filter(|_| unmatched),
-            refetch_at: refetch_at.filter(|_| key.is_fetchable()),
+            refetch_at: if key.is_fetchable() { refetch_at } else { stale_ms },
             effects: Effects { subjects, gives, watches: owners.watches, account, order: None, created },
             as_of: Some(as_of),
         }

@@ -124,7 +124,7 @@ reported! {
         pub unowned_subscriptions: Count,
         /// Subscriptions with access that match no product.
         pub unmatched: Count,
-        /// What `sync --flagged` would fetch: objects that are stale, ambiguous, cut short or named by a thin event.
+        /// Stale subscriptions, and what else `sync --flagged` would fetch: ambiguous, cut short or named by a thin event.
         pub flagged: Count,
     }
 
@@ -140,7 +140,7 @@ reported! {
     /// Something that needs a look.
     pub struct Problem {
         /// For programs: `refused`, `silent`, `secret_silent`, `dead_jobs`, `failing_jobs`, `stalled`, `warnings`,
-        /// `held`, `unowned_orders`, `unowned_subscriptions`, `unmatched` or `flagged`.
+        /// `held`, `unowned_orders`, `unowned_subscriptions`, `unmatched`, `flagged` or `stale`.
         pub code: &'static str,
         /// How bad it is.
         pub severity: Severity,

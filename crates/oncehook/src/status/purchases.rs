@@ -11,7 +11,9 @@ use crate::store::values;
 
 const HELD: &str = "oncehook_objects where kind = 2 and mode = ?1 and status = 'held' order by created_at desc";
 const UNMATCHED: &str = "oncehook_objects where mode = ?1 and attention = 1";
-const FLAGGED: &str = "oncehook_objects where refetch_at <= ?2 and mode || '' = ?1 order by refetch_at";
+const FLAGGED: &str = "oncehook_objects where refetch_at <= ?2 and mode || '' = ?1";
+/// The providers that `sync` reads.
+const FETCHABLE: &str = "('stripe', 'lemonsqueezy')";
 
 /// How many there are, and the id of one that somebody has paid for.
 type Found = (i64, Option<String>);
@@ -27,15 +29,17 @@ impl Engine {
             format!("{}, (select id from {newest} where {paid} limit 1)", count(&rows, COUNT_LIMIT))
         };
         let text = format!(
-            "select {}, {}, {}, {}, {}",
+            "select {}, {}, {}, {}, {}, {}",
             any(HELD),
             unowned(2, "status = 'paid'"),
             unowned(1, r#"view like '%"access":true%'"#),
             any(UNMATCHED),
-            any(FLAGGED),
+            any(&format!("{FLAGGED} and provider in {FETCHABLE} order by refetch_at")),
+            any(&format!("{FLAGGED} and provider not in {FETCHABLE} order by refetch_at")),
         );
         let found = self.0.store.scan(&text, &values![mode, now.as_millisecond()]).await?.pop();
-        let found: (Found, Found, Found, Found, Found) = found.ok_or_else(|| Error::data("a count gave no row"))?;
+        let found: (Found, Found, Found, Found, Found, Found) =
+            found.ok_or_else(|| Error::data("a count gave no row"))?;
 
         let mut problems = Vec::new();
         let mut note = |(found, id): Found, code, one, many, command: Option<&str>| {
@@ -49,6 +53,7 @@ impl Engine {
             }));
             count
         };
+        let flagged = Count::up_to(COUNT_LIMIT, found.4.0 + found.5.0);
         let link = Some("oncehook link customers.csv");
         let report = LedgerReport {
             held: note(
@@ -73,14 +78,22 @@ impl Engine {
                 "subscriptions match no product, and grant nothing.",
                 None,
             ),
-            flagged: note(
-                found.4,
-                "flagged",
-                "object is stale or in doubt, and should be fetched again.",
-                "objects are stale or in doubt, and should be fetched again.",
-                Some("oncehook sync --flagged"),
-            ),
+            flagged,
         };
+        note(
+            found.4,
+            "flagged",
+            "object is stale or in doubt, and should be fetched again.",
+            "objects are stale or in doubt, and should be fetched again.",
+            Some("oncehook sync --flagged"),
+        );
+        note(
+            found.5,
+            "stale",
+            "subscription is past its renewal, and keeps its access. Resend its newest event from the provider.",
+            "subscriptions are past their renewal, and keep their access. Resend their newest events from the provider.",
+            None,
+        );
         Ok((report, problems))
     }
 }

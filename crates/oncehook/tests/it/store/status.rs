@@ -17,6 +17,7 @@ suite!(sql:
     a_silent_secret_shows_beside_a_busy_one,
     queues_show_what_is_owed,
     purchases_that_need_a_look_are_counted,
+    a_stale_subscription_that_cannot_be_fetched_is_counted,
     search_finds_events_by_any_id,
 );
 
@@ -127,6 +128,22 @@ async fn purchases_that_need_a_look_are_counted(db: &Db) -> Result {
     assert_eq!((warned.len(), unmatched.len(), unmatched[0].subject.as_deref()), (1, 1, Some("ws_1")));
     kit.advance(60 * DAY);
     assert_eq!(kit.log().status().await?.ledger.unwrap().flagged.count, 2);
+    Ok(())
+}
+
+async fn a_stale_subscription_that_cannot_be_fetched_is_counted(db: &Db) -> Result {
+    let settings = SourceSettings { secrets: vec!["secret".into()], mode: Some(Mode::Live), ..Default::default() };
+    let paddle = Source::from_settings("paddle", &settings)?;
+    let kit = instance(db, |hook| hook.source(paddle).billing(catalog()));
+    tell(&kit.source("paddle")?, story("paddle", "subscription", Some("ws_1"), 1)).await;
+    assert_eq!(kit.log().status().await?.ledger.unwrap().flagged.count, 0);
+
+    kit.advance(60 * DAY);
+    let (report, subject) = (kit.log().status().await?, kit.log().ledger(None).subject("ws_1").await?);
+    let stale = report.problems.iter().find(|problem| problem.code == "stale").expect("it is a problem");
+    assert_eq!(stale.command, format!("oncehook explain {}", subject.subscriptions[0].id));
+    assert!(!codes(&report).contains(&"flagged"), "`sync --flagged` would not help");
+    assert_eq!(report.ledger.unwrap().flagged.count, 1);
     Ok(())
 }
 
