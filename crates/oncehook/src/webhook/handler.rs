@@ -66,7 +66,8 @@ impl Notice {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a handler of `{Input}` on `{S}`",
     note = "a handler is `async fn({Input}) -> anyhow::Result<()>`",
-    note = "it may take a `Tx` as well only if the `Webhook` was given a sqlx pool"
+    note = "it may take a `Tx` as well only if the `Webhook` was given a sqlx pool",
+    note = "the `Tx` must be of that pool's database: `Tx<sqlx::Sqlite>` or `Tx<sqlx::Postgres>`"
 )]
 pub trait Handler<Input, S, Shape>: Send + Sync + 'static {
     #[doc(hidden)]

@@ -60,6 +60,7 @@ impl Running {
         if let Some(name) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
             return Err(Error::Setup(format!("two sources are named {name:?}: rename one with `Source::with_name`")));
         }
+        plan.handlers.events.iter().try_for_each(|(pattern, _)| check_pattern(pattern, &plan.sources))?;
         let dispatch = Dispatch::new(&plan.handlers, &names)?;
         let (clock, door) = match plan.backend.clone()? {
             Backend::Claims(store) => (Clock::default(), Door::Claims { store, mode: plan.mode, dispatch }),
@@ -191,6 +192,20 @@ impl Running {
         };
         timeout_at(deadline, work).await.unwrap_or(Ok(()))?;
         Ok(Drained { unfinished: running.0.len(), ..drained })
+    }
+}
+
+/// An event that no handler matches is answered 200 and never comes again, so a pattern that cannot match is refused.
+fn check_pattern(pattern: &str, sources: &[Source]) -> Result<()> {
+    let names_a_notice = pattern == "order.paid" || pattern.starts_with("entitlement.");
+    // Polar has an `order.paid` of its own, and other senders may have any type.
+    let has_none = |source: &Source| ["stripe", "lemonsqueezy", "paddle", "revenuecat"].contains(&source.provider());
+    if pattern.is_empty() || pattern.contains(',') || pattern.trim() != pattern {
+        Err(Error::Setup(format!("{pattern:?} is no event type: call `on` once for each, such as \"invoice.paid\"")))
+    } else if names_a_notice && sources.iter().all(has_none) {
+        Err(Error::Setup(format!("{pattern:?} names the ledger's notices, not events: handle it with `on_notice`")))
+    } else {
+        Ok(())
     }
 }
 

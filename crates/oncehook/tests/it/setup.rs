@@ -1,7 +1,9 @@
 //! Mistakes in the set-up, and the service's own part of HTTP.
 
 use oncehook::testing::TestKit;
-use oncehook::{ClaimStore, Destination, Error, Event, Notice, Storage, Store, Task, Webhook};
+use oncehook::{
+    ClaimStore, Destination, Error, Event, Mode, Notice, Source, SourceSettings, Storage, Store, Task, Webhook,
+};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use tower_service::Service;
 
@@ -30,6 +32,14 @@ async fn a_wrong_set_up_is_named_and_loses_nothing() -> Result {
     for pattern in ["paddle:transaction.*", "*:invoice.paid"] {
         is_refused(memory().on(pattern, nothing::<Event>), "names no source").await;
     }
+    for pattern in ["", "invoice.paid, invoice.sent", "invoice.paid "] {
+        is_refused(memory().on(pattern, nothing::<Event>), "once for each").await;
+    }
+    for pattern in ["order.paid", "entitlement.*"] {
+        is_refused(sql().billing(Default::default()).on(pattern, nothing::<Event>), "`on_notice`").await;
+    }
+    let polar = SourceSettings { secrets: vec!["secret".into()], mode: Some(Mode::Live), ..Default::default() };
+    memory().source(Source::from_settings("polar", &polar)?).on("order.paid", nothing::<Event>).ready().await?;
     is_refused(sql().lease(std::time::Duration::ZERO), "lease").await;
     is_refused(sql().destination(Destination::new("app", "http://127.0.0.1", SECRET)?.concurrency(0)), "concurrency")
         .await;
