@@ -67,6 +67,8 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
         reader.say(Kind::Account, account, Change::Account(fact));
     } else {
         mention_related(reader, object.json);
+        // Only this tells whose a detached payment method was.
+        reader.mention(Kind::Customer, customer(object.previous));
     }
     Ok(())
 }

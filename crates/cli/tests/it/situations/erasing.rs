@@ -42,7 +42,11 @@ fn every_providers_data_goes(shop: &Shop) {
     let (address, customer) = (email(&order), field(&order, "checkout.session", "customer"));
     let abandoned =
         json!({"id": "cs_1", "mode": "subscription", "client_reference_id": "zoë", "customer_email": address});
+    let mut old_card =
+        stripe_event("evt_e", "payment_method.detached", json!({"id": "pm_0", "billing_details": {"email": address}}));
+    old_card["data"]["previous_attributes"] = json!({"customer": customer});
     let unlisted = [
+        old_card,
         stripe_event("evt_0", "checkout.session.expired", abandoned),
         stripe_event("evt_a", "customer.updated", json!({"id": customer, "email": address})),
         stripe_event("evt_b", "payment_method.attached", json!({"id": "pm_1", "customer": customer})),
