@@ -113,13 +113,18 @@ impl<T: Default + Ord> Timeline<T> {
 }
 
 // What it costs to put one snapshot straight after another. The cheapest order of a moment is taken as the true one.
-const EXACT: u16 = 0;
+// Each cost is above what a whole moment can gather of those before it.
+const EXACT: u32 = 0;
+/// For each unexplained field. It chooses among orders that stay possible, and rules none out.
+const FIELD: u32 = 1;
 /// Nothing contradicts it, but something is unexplained.
-const LOOSE: u16 = 1;
+const LOOSE: u32 = 1 << 12;
+/// Stripe can send one change under two event ids.
+const TWIN: u32 = 1 << 16;
 /// An event must be missing before the moment.
-const GAP_BEFORE: u16 = 32;
+const GAP_BEFORE: u32 = 1 << 20;
 /// An event must be missing inside the moment.
-const GAP: u16 = 64;
+const GAP: u32 = 1 << 21;
 
 struct Step<'a, T: Default + PartialEq> {
     snapshot: &'a Snapshot<T>,
@@ -132,17 +137,20 @@ impl<'a, T: Default + PartialEq> Step<'a, T> {
         Self { snapshot, fields: snapshot.marks.fields(), before: snapshot.before.fields() }
     }
 
-    fn cost_after(&self, earlier: &Self) -> u16 {
+    fn cost_after(&self, earlier: &Self) -> u32 {
         let was = |name: &u16| earlier.fields.get(name).copied().unwrap_or(0);
         let same_value = self.snapshot.value == earlier.snapshot.value;
         let follows = if self.before.is_empty() { same_value } else { self.before.iter().all(|(n, v)| was(n) == *v) };
         if !follows {
-            // Stripe can send one change under two event ids.
             let twin = same_value && self.fields == earlier.fields;
-            return if twin { LOOSE } else { GAP };
+            return if twin { TWIN } else { GAP };
         }
         let explained = |name| self.before.contains_key(name) || self.fields.get(name) == earlier.fields.get(name);
-        if self.fields.keys().chain(earlier.fields.keys()).all(explained) { EXACT } else { LOOSE }
+        let dropped = earlier.fields.keys().filter(|name| !self.fields.contains_key(name));
+        match self.fields.keys().chain(dropped).filter(|name| !explained(*name)).count() as u32 {
+            0 => EXACT,
+            fields => LOOSE + fields * FIELD,
+        }
     }
 }
 
@@ -150,10 +158,10 @@ impl<'a, T: Default + PartialEq> Step<'a, T> {
 fn possible_ends<'a, T: Default + Ord>(before: &[&'a Snapshot<T>], moment: &'a [Snapshot<T>]) -> Vec<&'a Snapshot<T>> {
     let starts: Vec<_> = before.iter().copied().map(Step::new).collect();
     let steps: Vec<_> = moment.iter().map(Step::new).collect();
-    let links: Vec<Vec<u16>> = steps.iter().map(|a| steps.iter().map(|b| b.cost_after(a)).collect()).collect();
+    let links: Vec<Vec<u32>> = steps.iter().map(|a| steps.iter().map(|b| b.cost_after(a)).collect()).collect();
 
     // cheapest[set][last] is the cost of the best order of the steps in `set` that ends with `last`.
-    let mut cheapest = vec![[u16::MAX; MAX_TIED]; 1 << steps.len()];
+    let mut cheapest = vec![[u32::MAX; MAX_TIED]; 1 << steps.len()];
     for (first, step) in steps.iter().enumerate() {
         let cost = starts.iter().map(|start| step.cost_after(start)).min();
         cheapest[1 << first][first] = cost.unwrap_or(EXACT).min(GAP_BEFORE);
@@ -172,6 +180,6 @@ fn possible_ends<'a, T: Default + Ord>(before: &[&'a Snapshot<T>], moment: &'a [
     ends.sort_by_key(|(cost, _)| *cost);
     let best = ends.first().map_or(EXACT, |(cost, _)| *cost);
     // Across a gap nothing is sure, so every order with as few gaps stays possible.
-    let possible = |cost: u16| if best < GAP { cost == best } else { cost / GAP == best / GAP };
-    ends.into_iter().filter(|(cost, _)| possible(*cost)).map(|(_, snapshot)| snapshot).collect()
+    let unit = if best < GAP { LOOSE } else { GAP };
+    ends.into_iter().filter(|(cost, _)| cost / unit == best / unit).map(|(_, snapshot)| snapshot).collect()
 }

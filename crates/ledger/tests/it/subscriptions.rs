@@ -62,6 +62,31 @@ fn fields_that_the_ledger_does_not_read_chain_too() {
 }
 
 #[test]
+fn a_cycle_is_followed_when_previous_attributes_leave_fields_out() {
+    let trial = || json!({"status": "trialing", "trial_end": unix(20 * DAY)});
+    let (ended, resumed) =
+        (changed(5, json!({}), json!({"status": "trialing"})), changed(5, trial(), json!({"status": "active"})));
+    ends(&[subscription("created", 0, trial()), ended, resumed], json!({"status": "trialing", "ambiguous": false}));
+}
+
+#[test]
+fn of_the_possible_orders_the_one_that_explains_most_is_shown() {
+    for (from, to) in [("pro", "team"), ("team", "pro")] {
+        let trial = json!({"status": "trialing", "trial_start": unix(0), "trial_end": unix(20 * DAY)});
+        let steps = [
+            subscription("created", 0, with(plan(from), trial.clone())),
+            changed(5, plan(from), json!({"status": "trialing"})),
+            switch(5, from, to),
+            changed(5, with(plan(to), trial), json!({"status": "active"})),
+        ];
+        ends(&steps, json!({"status": "trialing", "products": [to]}));
+    }
+    // Changes of different fields that each undo the other can have come in either order.
+    let lapsed = changed(5, json!({"status": "past_due"}), json!({"status": "active"}));
+    ends(&[subscription("created", 0, json!({})), lapsed, switch(5, "pro", "team")], json!({"ambiguous": true}));
+}
+
+#[test]
 fn an_ended_stripe_subscription_stays_ended() {
     for status in ["canceled", "incomplete_expired"] {
         let steps = [subscription("deleted", 5, json!({"status": status})), subscription("updated", 9, json!({}))];
