@@ -1,7 +1,6 @@
 //! Why a purchase does or does not give access, in words.
 
 use jiff::Timestamp;
-use oncehook_core::Mode;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Rules;
@@ -15,7 +14,6 @@ use crate::timeline::EventRef;
 use crate::view::{Expectation, HoldReason, OrderStatus};
 
 const NO_OWNER: &str = "Link its customer to a subject, or set a subject in the checkout's metadata.";
-const TEST_PURCHASE: &str = "It is a test purchase, which counts only where mode = \"test\".";
 
 /// Why a subscription, an order or a manual grant does or does not give access.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,9 +45,6 @@ pub fn explain(key: &Key, state: &[u8], rules: &Rules, now: Timestamp) -> Option
         explanation.grants.clear();
         explanation.verdict.push_str(" It has no owner, so nobody gets access.");
         explanation.fix = Some(NO_OWNER.into());
-    }
-    if key.mode == Mode::Test {
-        explanation.verdict.extend([" ", TEST_PURCHASE]);
     }
     Some(explanation)
 }

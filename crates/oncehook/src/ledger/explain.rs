@@ -56,7 +56,10 @@ impl Ledger {
         objects.retain(|(key, _)| seen.insert(key.clone()));
         objects.sort_by_key(|(key, _)| key.mode != self.mode);
         let finding = |(key, state): (Key, Vec<u8>)| {
-            let explanation = oncehook_ledger::explain(&key, &state, rules, self.now())?;
+            let mut explanation = oncehook_ledger::explain(&key, &state, rules, self.now())?;
+            if key.mode != self.engine.mode() {
+                note_other_mode(&mut explanation, key.mode);
+            }
             let kind = match key.kind {
                 Kind::Subscription => "subscription",
                 Kind::Order => "order",
@@ -65,5 +68,18 @@ impl Ledger {
             Some(Finding { kind, provider: key.provider, id: key.id, mode: key.mode, explanation })
         };
         Ok(objects.into_iter().filter_map(finding).collect())
+    }
+}
+
+/// A purchase in the `mode` that is not the configured one gives no access, however right it is otherwise.
+fn note_other_mode(explanation: &mut Explanation, mode: Mode) {
+    let fix = match mode {
+        Mode::Live => "Set mode = \"live\": in test mode, real purchases count for nothing.",
+        Mode::Test => "To try purchases out, run with mode = \"test\". Real buyers need the provider's live checkout.",
+    };
+    let mode = mode.as_str();
+    explanation.verdict.push_str(&format!(" It is a {mode} purchase, which counts only where mode = \"{mode}\"."));
+    if !explanation.grants.is_empty() {
+        explanation.fix = Some(fix.into());
     }
 }

@@ -249,6 +249,7 @@ async fn explain_names_the_cause_and_the_fix(db: &Db) -> Result {
         "customer.subscription.updated"
     );
     assert!(test.mode == Mode::Test && test.explanation.verdict.contains("test purchase"));
+    assert!(test.explanation.fix.as_ref().is_some_and(|fix| fix.contains("mode = \"test\"")), "{test:?}");
 
     let session = serde_json::from_str::<Value>(&unowned[1].body)?["data"]["object"].take();
     let [order] = &ledger.explain(session["id"].as_str().unwrap()).await?[..] else { panic!("one order") };
@@ -256,6 +257,12 @@ async fn explain_names_the_cause_and_the_fix(db: &Db) -> Result {
     ledger.link_customer("stripe", session["customer"].as_str().unwrap(), "ws_2").await?;
     assert_eq!(ledger.explain("ws_2").await?[0].explanation.grants, ["forever", "pro"]);
     assert!(ledger.explain("nobody").await?.is_empty());
+
+    // A server that was left in test mode is why a real purchase gives nothing.
+    let (_kit, left_in_test) = shop(db, |hook| hook.mode(Mode::Test));
+    let fix = left_in_test.explain("ws_2").await?.remove(0).explanation.fix;
+    assert!(fix.is_some_and(|fix| fix.contains("mode = \"live\"")));
+    assert!(!left_in_test.explain("ws_1").await?[0].explanation.verdict.contains("test purchase"));
     Ok(())
 }
 
