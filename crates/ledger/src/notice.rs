@@ -65,7 +65,7 @@ pub enum NoticeData {
     Order(Order),
     /// For `subscription.unmatched`.
     Subscription(Subscription),
-    /// For `account.updated`. The notice leaves out the account's payouts, transfers and their sum.
+    /// For `account.updated`.
     Account(Account),
     /// For `payout.*`.
     Payout(Payout),
