@@ -76,8 +76,8 @@ fn of_the_possible_orders_the_one_that_explains_most_is_shown() {
         let steps = [
             subscription("created", 0, with(plan(from), trial.clone())),
             changed(5, plan(from), json!({"status": "trialing"})),
-            switch(5, from, to),
-            changed(5, with(plan(to), trial), json!({"status": "active"})),
+            changed(5, with(plan(from), trial.clone()), json!({"status": "active"})),
+            changed(5, with(plan(to), trial), json!({"items": {"data": plan(from)["items"]["data"]}})),
         ];
         ends(&steps, json!({"status": "trialing", "products": [to]}));
     }
