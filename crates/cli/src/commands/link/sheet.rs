@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 use oncehook::Mode;
-use oncehook::ledger::Fact;
+use oncehook::ledger::{Fact, PROVIDERS};
 use regex_lite::Regex;
 
 const COLUMNS: [&str; 3] = ["provider", "customer", "subject"];
@@ -43,9 +43,12 @@ pub fn read(text: &str, mode: Mode) -> Result<Vec<Fact>, Faults> {
     let (mut links, mut faults, mut seen) = (Vec::new(), Faults::new(), HashMap::new());
     for (line, row) in rows.filter(|(_, row)| row.iter().any(|cell| !cell.is_empty()) && columns(row) != Some(at)) {
         let [provider, customer, subject] = at.map(|column| as_text(row.get(column).unwrap_or_default()));
-        let link = match row.iter().skip(heading.len()).any(|cell| !cell.is_empty()) {
-            true => Err("it has more cells than the heading; put a cell that holds the separator in quotes".into()),
-            false => link(mode, provider, customer, subject),
+        let link = if row.iter().skip(heading.len()).any(|cell| !cell.is_empty()) {
+            Err("it has more cells than the heading; put a cell that holds the separator in quotes".into())
+        } else if row.len() == 1 {
+            Err(format!("`{}` lacks the heading's separator; correct the line, or remove it", shown(&row[0])))
+        } else {
+            link(mode, provider, customer, subject)
         };
         match link {
             Err(fault) => faults.push((line, fault)),
@@ -89,9 +92,13 @@ fn as_text(cell: &str) -> &str {
     quoted.unwrap_or(cell)
 }
 
+fn shown(cell: &str) -> String {
+    cell.chars().take(60).collect()
+}
+
 fn link(mode: Mode, provider: &str, customer: &str, subject: &str) -> Result<Fact, String> {
     for (column, value) in COLUMNS.into_iter().zip([provider, customer, subject]) {
-        let shown: String = value.chars().take(60).collect();
+        let shown = shown(value);
         if value.is_empty() || PLACEHOLDERS.iter().any(|nothing| value.eq_ignore_ascii_case(nothing)) {
             return Err(format!("the {column} is missing; fill it in, or remove the row"));
         } else if MANGLED.is_match(value) {
@@ -116,7 +123,11 @@ fn link(mode: Mode, provider: &str, customer: &str, subject: &str) -> Result<Fac
         }
         _ => (true, ""),
     };
-    let link = Fact::link(mode, &provider, customer, subject).map_err(|error| error.to_string())?;
+    let link =
+        Fact::link(mode, &provider, customer, subject).map_err(|error| match PROVIDERS.contains(&&*provider) {
+            true => error.to_string(),
+            false => format!("{error}, not `{}`", shown(&provider)),
+        })?;
     if fits { Ok(link) } else { Err(format!("`{customer}` is no {provider} customer id, which {form}")) }
 }
 
@@ -156,7 +167,8 @@ mod tests {
             ("stripe,cus_2,\"a\nstripe,cus_3,b", "line break"),
             ("stripe,a@example.com,a", "starts with cus_"),
             ("stripe,cus_1,other", "line 2 links cus_1 to `0012`"),
-            ("paypal,1,a", "`provider` must be"),
+            ("stripe.,cus_2,a", "or polar, not `stripe.`"),
+            ("stripe;cus_2;a", "lacks the heading's separator"),
         ] {
             let faults = read(&format!("{CLEAN}\r\n{row}\n"), Mode::Live).unwrap_err();
             assert!(matches!(&faults[..], [(5, fault)] if fault.contains(cause)), "{row}: {faults:?}");
