@@ -93,6 +93,7 @@ impl Import {
             };
             standing.push(Standing { key, unowned, unknown_price });
         }
+        standing.sort_unstable_by(|one, other| one.key.cmp(&other.key));
         Ok(standing)
     }
 }
