@@ -12,8 +12,6 @@ use crate::rig::{Api, Rig, Store};
 use crate::services::postgres_client;
 use crate::truth::{Buyer, digest};
 
-/// A server that has had more than this resident would have been killed under such a limit.
-const MEMORY_CAP_MIB: u64 = 512;
 const READERS: usize = 6;
 
 pub fn all(rig: &Rig<'_>) -> Result<()> {
@@ -25,7 +23,7 @@ pub fn all(rig: &Rig<'_>) -> Result<()> {
     each(rig, &rig.traffic.buyers.lock(), |api, buyer| ledger(api, buyer, &told, rig.report))?;
 
     let peak = rig.instances.iter().map(|instance| instance.peak_mib()).max().unwrap_or(0);
-    rig.report.require(Promise::Bounded, peak <= MEMORY_CAP_MIB, || format!("a server had {peak} MiB resident"));
+    rig.report.require(Promise::Bounded, peak <= rig.memory_cap_mib, || format!("a server had {peak} MiB resident"));
     let (applied, buyers) = (rig.app.applied.lock(), rig.traffic.buyers.lock().len());
     let (notices, repeats) = (applied.notices.len(), applied.repeats);
     rig.report

@@ -51,6 +51,8 @@ pub struct Rig<'a> {
     pub instances: Vec<Instance>,
     pub app: Arc<App>,
     pub store: Store,
+    /// A server that has had more than this resident would have been killed under such a limit.
+    pub memory_cap_mib: u64,
 }
 
 impl<'a> Rig<'a> {
@@ -78,7 +80,7 @@ impl<'a> Rig<'a> {
         for instance in &instances {
             until("a server to be ready", || Api::open(instance).and_then(|mut api| api.json("/readyz")).is_ok())?;
         }
-        Ok(Self { options, report, traffic: Traffic::new(options, report), instances, app, store })
+        Ok(Self { options, report, traffic: Traffic::new(options, report), instances, app, store, memory_cap_mib: 200 })
     }
 }
 

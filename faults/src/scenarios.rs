@@ -64,7 +64,8 @@ impl Scenario {
                 endure(&start(sqlite(disk.path()), SmallDisk::WRAPPER)?, &faults, None)
             }
             Self::Floods => {
-                endure(&start(sqlite(dir), &[])?, &[IdleConnections, Trickles, LargestBodies, BadSignatures], None)
+                let rig = Rig { memory_cap_mib: 700, ..start(sqlite(dir), &[])? };
+                endure(&rig, &[IdleConnections, Trickles, LargestBodies, BadSignatures], None)
             }
             Self::Redis => claims::run(options, dir, report),
             Self::Sync => trace::run(start(sqlite(dir), trace::WRAPPER)?, dir),

@@ -21,7 +21,7 @@ use crate::truth::{OPAQUE, Webhook, digest};
 const CROWD: usize = 5000;
 const LARGEST_BODY: usize = 10 << 20;
 /// Together they announce more than the memory cap.
-const UNFINISHED_BODIES: usize = 64;
+const UNFINISHED_BODIES: usize = 80;
 
 /// Opens connections that say nothing, or that send a head or a body a byte at a time.
 pub fn crowd(rig: &Rig<'_>, instance: &Instance, rng: &mut Rng, trickle: bool) -> Result<()> {

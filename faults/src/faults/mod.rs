@@ -55,10 +55,12 @@ impl Fault {
                 sleep(if mischief == Mischief::Hangs { DELIVERY_TIMEOUT } else { Duration::from_secs(1) });
                 progress(&rig.instances)
             }),
-            (Self::PostgresCrash, Store::Postgres(server, _)) => {
+            // The app is kept out, since each of its commits would make oncehook's earlier ones durable too.
+            (Self::PostgresCrash, Store::Postgres(server, _)) => rig.app.misbehave(Mischief::Hangs, || {
+                progress([instance])?;
                 let refused = refusals(&rig.instances);
                 server.crash().and_then(|()| refused()).and_then(|()| server.start())
-            }
+            }),
             (Self::Commit(strike), Store::Postgres(_, proxies)) => {
                 let (refused, at_events) = (refusals([instance]), rig.options.faults == 0 || rng.bool());
                 proxies[target].strike(strike, at_events, || match strike {
