@@ -1,5 +1,6 @@
 //! One batch of facts, from the stored states to the rows and notices that change.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::future::Future;
 use std::mem;
@@ -178,6 +179,15 @@ struct Slot {
     deltas: Vec<(Share, bool)>,
 }
 
+impl Slot {
+    /// The state as it will be with its `reversals`: a refunded order's snapshot may name another owner.
+    fn end_state(&self) -> Cow<'_, State> {
+        let mut state = Cow::Borrowed(&self.state);
+        self.reversals.iter().for_each(|fact| state.to_mut().order().add(fact.clone()));
+        state
+    }
+}
+
 /// The objects that a batch involves. `keys` and `slots` run in parallel; those from `loaded` on are still to load.
 struct Batch {
     places: HashMap<Key, usize>,
@@ -276,7 +286,7 @@ impl Batch {
                 continue;
             }
             let wanted = missing.len();
-            let owners = fold::owners(&slot.state, &mut |id: &str| {
+            let owners = fold::owners(&slot.end_state(), &mut |id: &str| {
                 let key = key.sibling(Kind::Customer, id);
                 self.places.get(&key).map(|place| fold::customer::of(&self.slots[*place].state)).unwrap_or_else(|| {
                     missing.push(key);

@@ -170,6 +170,15 @@ fn other_providers_orders() {
 }
 
 #[test]
+fn a_refund_may_name_another_owner() {
+    for product in ["lifetime", "unknown"] {
+        let paid = polar("order.paid", 0, json!({"status": "paid", "product_id": product}));
+        let refund = json!({"status": "refunded", "product_id": product, "customer": {"id": "c", "external_id": "v"}});
+        ends(&[paid, polar("order.refunded", 1, refund)], json!({"status": "refunded", "subject": "v"}));
+    }
+}
+
+#[test]
 fn a_price_change_releases_held_orders_and_unpays_none() {
     let dear = paid(json!({"id": "cs2", "payment_intent": "pi2", "amount_subtotal": 24900}));
     let mut ledger = in_every_order(&[paid(json!({})), dear]);
