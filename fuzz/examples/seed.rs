@@ -1,0 +1,41 @@
+//! Writes each target's first inputs into `corpus/`, from the ledger's stories.
+
+use std::{fs, io};
+
+use oncehook_fuzz::{NOW, SECRET, sources};
+use oncehook_ledger::stories::{Options, Story};
+use serde_json::Value;
+
+fn save(target: &str, name: &str, input: &[u8]) -> io::Result<()> {
+    let folder = format!("{}/corpus/{target}", env!("CARGO_MANIFEST_DIR"));
+    fs::create_dir_all(&folder)?;
+    fs::write(format!("{folder}/{name}"), input)
+}
+
+fn main() -> io::Result<()> {
+    let mut first_bodies = Vec::new();
+    for Story { provider, name, .. } in Story::all() {
+        let product = Some(if matches!(name, "order" | "refund" | "dispute") { "lifetime" } else { "pro" }.to_owned());
+        let (subject, price) = (Some("ws_1".into()), product.clone());
+        let options = Options { subject, price, product, amount: 19900, now: NOW, ..Options::default() };
+        let messages = Story::new(provider, name, &options).map_err(io::Error::other)?;
+        let line = |body: &str| serde_json::from_str::<Value>(body).map(|json| format!("\n{json}"));
+        let lines = messages.iter().map(|message| line(&message.body)).collect::<Result<String, _>>()?;
+        save("ledger", &format!("{provider}-{name}"), format!("{provider}{lines}").as_bytes())?;
+        save("json", &format!("{provider}-{name}"), messages[0].body.as_bytes())?;
+        first_bodies.push((provider, messages[0].body.clone()));
+    }
+    save("json", "escapes", br#"{"a\"]": ["\\", {"}": "\ud83d\ude00"}, -1.5e+3, true], "\u0061": [[]], "a": null}"#)?;
+
+    let other = r#"{"id": "1", "type": "url_verification", "challenge": "c", "webhookTimestamp": 1800000000000}"#;
+    for (number, source) in (0..).zip(sources(SECRET)) {
+        let own = first_bodies.iter().find(|(provider, _)| *provider == source.provider());
+        let body = own.map_or(other, |(_, body)| body).as_bytes();
+        let mut input = vec![number];
+        for (name, value) in &source.sign_body(body, "msg_1", NOW) {
+            input.extend([name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat());
+        }
+        save("signatures", source.name(), &[&input, &b"\0"[..], body].concat())?;
+    }
+    Ok(())
+}
