@@ -29,7 +29,8 @@ const PAGES = {
 };
 
 const form = ({ title }) => `<!doctype html><html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width"><title>Pretend checkout</title><style>${STYLE}</style>
+<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">
+<title>Pretend checkout</title><style>${STYLE}</style>
 <h1>Pretend checkout</h1><p>No money moves. Each webhook is signed and sent ${COPIES} times, all at once.</p>
 <form class="card" method="post"><h2>${title}</h2><button>Confirm</button></form>`;
 
@@ -54,15 +55,20 @@ export async function pretendProviders({ app, lag = () => sleep(2000) }) {
     await Promise.all(requests.reverse().flatMap((request) => Array.from({ length: COPIES }, () => deliver(request))));
   }
 
+  // The buyer must return to the name that holds their cookie.
+  let host = "127.0.0.1";
   const server = createServer(async (request, response) => {
     const [path, query] = request.url.slice(1).split("?");
     const page = Object.hasOwn(PAGES, path) && PAGES[path];
     if (!page) return response.writeHead(404).end();
-    if (request.method !== "POST") return response.writeHead(200, { "content-type": "text/html" }).end(form(page));
+    if (request.method !== "POST") {
+      host = request.headers.referer?.startsWith("http://localhost:") ? "localhost" : "127.0.0.1";
+      return response.writeHead(200, { "content-type": "text/html" }).end(form(page));
+    }
     const send = () => tell(page, new URLSearchParams(query).get(page.parameter) ?? undefined).catch(console.error);
     if (page.name === "seller") await send();
     else void lag().then(send);
-    response.writeHead(303, { location: app() + page.back }).end();
+    response.writeHead(303, { location: app().replace("127.0.0.1", host) + page.back }).end();
   });
   await once(server.listen(0, "127.0.0.1").unref(), "listening");
 

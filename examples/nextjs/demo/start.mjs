@@ -5,7 +5,8 @@ import { readFileSync } from "node:fs";
 import pg from "pg";
 import { pretendProviders } from "./providers.mjs";
 
-const DATABASE_URL = process.env.DATABASE_URL || process.env.TEST_POSTGRES_URL;
+// Never the shell's DATABASE_URL: the demo would replace the catalog of a real ledger there.
+const DATABASE_URL = process.env.DEMO_DATABASE_URL || process.env.TEST_POSTGRES_URL;
 const port = process.env.PORT || "3000";
 const origin = `http://127.0.0.1:${port}`;
 
@@ -17,7 +18,7 @@ const env = { ...process.env, ...(await pretendProviders({ app: () => origin }))
 console.log(`
   Shop        ${origin}
   Dashboard   ${origin}/api/billing/dashboard, with the token ${env.ONCEHOOK_API_TOKEN}`);
-if (!process.env.DATABASE_URL) console.log(`  Receipts    psql ${DATABASE_URL} -c 'table outbox'`);
+if (!process.env.DEMO_DATABASE_URL) console.log(`  Receipts    psql ${DATABASE_URL} -c 'table outbox'`);
 console.log();
 
 const args = ["node_modules/next/dist/bin/next", "dev", "-H", "127.0.0.1", "-p", port];

@@ -32,7 +32,8 @@ class Instance {
   }
 
   async start() {
-    const args = ["node_modules/next/dist/bin/next", "start", "-H", "127.0.0.1", "-p", "0"];
+    // A server that closes idle connections can close one just as a test reuses it.
+    const args = "node_modules/next/dist/bin/next start -H 127.0.0.1 -p 0 --keepAliveTimeout 600000".split(" ");
     this.process = spawn(process.execPath, args, { env: this.env });
     this.closed = once(this.process, "close");
     const from = this.log.length;
