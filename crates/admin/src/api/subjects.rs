@@ -2,6 +2,8 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::{HeaderValue, header::CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
 use oncehook::Mode;
 use oncehook::ledger::{Erased, Grant, Subject};
 use serde::Deserialize;
@@ -55,11 +57,15 @@ pub(super) async fn get_subject(
     State(admin): crate::State,
     Path(SubjectPath { subject }): Path<SubjectPath>,
     Query(query): Query<SubjectQuery>,
-) -> Result<Json<Subject>> {
+) -> Result<Response> {
     let ledger = admin.engine.ledger(query.mode);
-    let Some(entitlement) = query.wait_for else { return Ok(Json(ledger.subject(&subject).await?)) };
+    let Some(entitlement) = query.wait_for else {
+        let json = HeaderValue::from_static("application/json");
+        return Ok(([(CONTENT_TYPE, json)], ledger.subject_json(&subject).await?).into_response());
+    };
     let seconds = query.timeout.unwrap_or(DEFAULT_WAIT_SECONDS);
-    admin.waits.run(seconds, |timeout| ledger.wait_for(&subject, &entitlement, timeout)).await.map(Json)
+    Ok(Json(admin.waits.run(seconds, |timeout| ledger.wait_for(&subject, &entitlement, timeout)).await?)
+        .into_response())
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -150,7 +150,7 @@ impl Engine {
                     }
                 }
                 if prune {
-                    prune_at = Instant::now() + PRUNE_EVERY;
+                    prune_at = Instant::now() + self.0.retention.map_or(PRUNE_EVERY, |kept| PRUNE_EVERY.min(kept / 10));
                 }
             }
         };

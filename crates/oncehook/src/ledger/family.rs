@@ -60,15 +60,30 @@ impl Family {
     }
 }
 
-pub(super) async fn subject(via: Via<'_>, key: &Key, now: Timestamp) -> Result<Subject> {
-    let family = Family::read(via, with_lists!(1, 2), key, now).await?;
-    Ok(Subject {
+/// A [`Subject`] without its orders, and their views.
+async fn subject_and_orders(store: &Store, key: &Key, now: Timestamp) -> Result<(Subject, Vec<String>)> {
+    let family = Family::read(Via::Store(store), with_lists!(1, 2), key, now).await?;
+    let subject = Subject {
         subject: key.id.clone(),
         mode: key.mode,
         entitlements: family.all(Kind::Subject, oncehook_ledger::entitlements)?.pop().unwrap_or_default(),
         subscriptions: family.all(Kind::Subscription, Subscription::from_view)?,
-        orders: family.all(Kind::Order, Order::from_view)?,
-    })
+        orders: Vec::new(),
+    };
+    Ok((subject, family.0.into_iter().filter(|row| row.0 == Kind::Order.code()).map(|row| row.3).collect()))
+}
+
+pub(super) async fn subject(store: &Store, key: &Key, now: Timestamp) -> Result<Subject> {
+    let (subject, views) = subject_and_orders(store, key, now).await?;
+    Ok(Subject { orders: views.iter().map(|view| Order::from_view(view, now)).collect::<Result<_, _>>()?, ..subject })
+}
+
+/// An order's view is its JSON already, and reading a hundred only to write them again would take most of the time.
+pub(super) async fn subject_json(store: &Store, key: &Key, now: Timestamp) -> Result<String> {
+    let (subject, views) = subject_and_orders(store, key, now).await?;
+    let json = serde_json::to_string(&subject)?;
+    let head = json.strip_suffix("]}").expect("`orders` is the last field");
+    Ok([head, &views.join(","), "]}"].concat())
 }
 
 pub(super) async fn account(via: Via<'_>, key: &Key, now: Timestamp) -> Result<Option<Account>> {

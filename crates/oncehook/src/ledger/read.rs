@@ -20,7 +20,12 @@ static WAITING: Semaphore = Semaphore::const_new(1024);
 impl Ledger {
     /// What a subject holds, and its newest 100 subscriptions and orders. An unknown subject holds nothing.
     pub async fn subject(&self, subject: &str) -> Result<Subject> {
-        family::subject(Via::Store(&self.engine.0.store), &self.key(Kind::Subject, "", subject)?, self.now()).await
+        family::subject(&self.engine.0.store, &self.key(Kind::Subject, "", subject)?, self.now()).await
+    }
+
+    /// [`subject`](Self::subject) as JSON, and faster than serializing that.
+    pub async fn subject_json(&self, subject: &str) -> Result<String> {
+        family::subject_json(&self.engine.0.store, &self.key(Kind::Subject, "", subject)?, self.now()).await
     }
 
     /// What a subject holds now. It reads one row, however much the subject has bought.

@@ -214,7 +214,11 @@ fn cell(value: ValueRef<'_>) -> Value<'static> {
         ValueRef::Null => Value::Int(None),
         ValueRef::Integer(int) => int.into(),
         ValueRef::Real(real) => (real as i64).into(),
-        ValueRef::Text(text) => String::from_utf8_lossy(text).into_owned().into(),
+        ValueRef::Text(text) =>
+        // Text that is not UTF-8 becomes a value of the wrong type, which decoding refuses.
+        {
+            String::from_utf8(text.into()).map_or_else(|bad| Value::Bytes(Some(bad.into_bytes().into())), Into::into)
+        }
         ValueRef::Blob(bytes) => Value::Bytes(Some(bytes.to_vec().into())),
     }
 }

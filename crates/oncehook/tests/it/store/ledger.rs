@@ -98,6 +98,7 @@ async fn two_instances_and_any_order_give_one_ledger(db: &Db) -> Result {
     assert_eq!(all, everything(&expected).await?);
     assert_eq!(all["subjects"][0]["entitlements"], json!({"pro": {"until": null, "quantity": 2}}));
     assert_eq!(all["accounts"][1]["paid_out"], json!({"usd": 1900}));
+    assert_eq!(ledger.subject_json("ws_2").await?, serde_json::to_string(&ledger.subject("ws_2").await?)?);
     assert_eq!(everything(&one.log().ledger(Some(Mode::Test))).await?["orders"], json!([]));
     Ok(())
 }
