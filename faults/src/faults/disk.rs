@@ -114,7 +114,8 @@ fn with_damage(path: &Path, pages: &str, meanwhile: impl FnOnce() -> Result<()>)
     let connection = rusqlite::Connection::open(path)?;
     let size: u32 = connection.query_row("pragma page_size", [], |row| row.get(0))?;
     let pages = connection.prepare(pages)?.query_map([], |row| row.get(0))?.collect::<Result<Vec<u32>, _>>()?;
-    // Closing the last connection empties the log into the file, so no good copy of a page is left.
+    // So that no good copy of a page is left in the log.
+    connection.execute_batch("pragma wal_checkpoint(truncate)")?;
     drop(connection);
     let file = File::options().read(true).write(true).open(path)?;
     let mut saved = Vec::new();

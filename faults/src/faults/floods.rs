@@ -25,7 +25,8 @@ const UNFINISHED_BODIES: usize = 80;
 
 /// Opens connections that say nothing, or that send a head or a body a byte at a time.
 pub fn crowd(rig: &Rig<'_>, instance: &Instance, rng: &mut Rng, trickle: bool) -> Result<()> {
-    let room = rlimit::Resource::NOFILE.get()?.0.saturating_sub(2000) as usize;
+    // The other scenarios need files too.
+    let room = rlimit::Resource::NOFILE.get()?.0 as usize / 2;
     // Each has sent as much as it may without drawing on the budget for large bodies.
     let head = format!("POST /webhooks/stripe HTTP/1.1\r\nslow: {}", "x".repeat(30_000));
     let openings = [head.into(), [http::post("stripe", "", 65_000), vec![b'x'; 64_000]].concat()];
