@@ -35,6 +35,18 @@ fn facts(provider: &'static str, number: usize, body: &[u8]) -> Vec<Fact> {
     [read(&event, &EMPTY.subject_keys).facts, fetched].concat()
 }
 
+/// Stripe never gives a Checkout Session a second PaymentIntent, nor a Session as one. The ledger relies on that: what
+/// it has handed over to the first cannot be taken back.
+fn is_impossible(events: &[Vec<Fact>]) -> bool {
+    let paid_by = |fact: &Fact| {
+        let intent = format!("{fact:?}").split_once("Order(PaidBy(")?.1.split_once(")) }")?.0.to_owned();
+        Some((format!("{:?}", fact.key().id), intent))
+    };
+    let pairs: Vec<_> =
+        events.iter().flatten().filter(|fact| fact.key().provider == "stripe").filter_map(paid_by).collect();
+    pairs.iter().any(|a| pairs.iter().any(|b| a.1 == b.0 || (a.0 == b.0 && a.1 != b.1)))
+}
+
 fn play(batches: impl Iterator<Item = Vec<Fact>>) -> Ledger {
     let mut ledger = EMPTY.clone();
     batches.for_each(|facts| _ = ledger.apply(facts, Vec::new()));
@@ -48,6 +60,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let events: Vec<_> = lines.take(MAX_EVENTS).enumerate().map(|(at, body)| facts(provider, at, body)).collect();
     let mut ledger = play(events.iter().cloned());
+    if is_impossible(&events) {
+        return;
+    }
     let listing = ledger.listing();
     assert_eq!(play(events.iter().rev().chain(events.first()).cloned()).listing(), listing, "reversed");
     assert_eq!(play([events.concat()].into_iter()).listing(), listing, "as one batch");
