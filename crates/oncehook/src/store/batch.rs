@@ -14,7 +14,7 @@ const MAX_WAITING: usize = 8192;
 const MAX_WAITING_BYTES: usize = 64 << 20;
 const MAX_BATCH: usize = 512;
 /// A smaller batch does better to wait for the one ahead, and grow.
-const WORTH_OVERLAPPING: usize = 24;
+const WORTH_OVERLAPPING: usize = 32;
 
 pub(crate) struct Batcher<I, O> {
     queue: mpsc::Sender<Waiting<I, O>>,

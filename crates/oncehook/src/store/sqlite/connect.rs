@@ -35,6 +35,9 @@ pub(super) fn reader(path: &Path, may_create: bool) -> Result<Connection> {
 
 pub(super) fn writer(path: &Path, runtime: Handle) -> Result<Connection> {
     let mut connection = open(path)?;
+    // An event changes a few bytes on each of several pages, and a payload fills half of a default one. Small pages
+    // write less and take a third less disk. A file that has tables already keeps its size.
+    connection.execute_batch("pragma page_size = 1024")?;
     // Changing the journal mode does not wait for locks by itself.
     for tries in 0.. {
         match connection.execute_batch("pragma journal_mode = wal") {
@@ -47,10 +50,7 @@ pub(super) fn writer(path: &Path, runtime: Handle) -> Result<Connection> {
             }
         }
     }
-    connection.execute_batch(
-        "pragma temp_store = memory; pragma secure_delete = on;
-         pragma cache_size = -16000; pragma journal_size_limit = 67108864",
-    )?;
+    connection.execute_batch("pragma temp_store = memory; pragma secure_delete = on; pragma cache_size = -16000")?;
     super::checkpoint::in_background(&mut connection, path, runtime)?;
     Ok(connection)
 }
