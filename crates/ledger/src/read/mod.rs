@@ -28,6 +28,8 @@ pub struct Reading {
     pub facts: Vec<Fact>,
     /// The objects that it should be found under, each once. They include the facts' own.
     pub mentions: Vec<Key>,
+    /// The subjects that it names. Folding will probably want them, so a store may load them early.
+    pub subjects: Vec<String>,
     /// When the provider says that it happened.
     pub occurred_at: Option<Timestamp>,
     /// Why all or part of it could not be read.
@@ -190,6 +192,7 @@ impl<'a> Reader<'a> {
             let rule = format!("a subject is text or a number, of at most {MAX_ID} bytes and with no NUL");
             self.reading.warning = Some(format!("`{}` names no owner: {rule}", value.key()));
         }
+        self.reading.subjects.extend(subject.clone());
         subject
     }
 }

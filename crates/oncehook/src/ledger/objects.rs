@@ -1,7 +1,6 @@
 //! The ledger's rows within one transaction, under the lock.
 
-use foldhash::HashMap;
-use futures_util::future::try_join5;
+use foldhash::{HashMap, HashSet};
 use oncehook_core::Mode;
 use oncehook_ledger::{Key, Kind, Link, Objects, Row};
 
@@ -29,25 +28,19 @@ pub(super) struct Rows<'a> {
     /// Every key that was looked for, and its `seq` if it has a row.
     seqs: HashMap<Key, Option<i64>>,
     /// Numbered here, which the lock makes safe, so that links need no second round trip.
-    last_seq: i64,
+    pub last_seq: i64,
+    /// The ids that were searched for ahead of need.
+    foreseen: HashSet<&'a str>,
+    found: HashMap<Key, (i64, Vec<u8>)>,
 }
 
 impl Objects for Rows<'_> {
     type Error = Error;
 
     async fn load(&mut self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        // Few objects share an id, and Postgres finds a list of ids faster than a list of whole keys.
-        let mut ids: Vec<&str> = keys.iter().map(|key| &*key.id).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let text = format!("select {KEY}, o.seq, o.state from oncehook_objects o where o.id {{in}}");
-        let found = self
-            .sql
-            .query_each::<(Key, (i64, Vec<u8>)), 1>(&text, &ids.into_iter().map(|id| values![id]).collect::<Vec<_>>())
-            .await?;
-        let found: HashMap<_, _> = found.into_iter().collect();
+        self.search(keys.iter().map(|key| &*key.id).filter(|id| !self.foreseen.contains(id)).collect()).await?;
         let state = |key: &Key| {
-            let row = found.get(key);
+            let row = self.found.get(key);
             self.seqs.insert(key.clone(), row.map(|(seq, _)| *seq));
             row.map(|(_, state)| state.clone())
         };
@@ -65,8 +58,22 @@ impl Objects for Rows<'_> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(sql: &'a Sql, last_seq: i64) -> Self {
-        Self { sql, seqs: HashMap::default(), last_seq }
+    /// Loads the objects with these ids in advance, which saves the fold its round trips.
+    pub async fn new(sql: &'a Sql, foreseen: HashSet<&'a str>) -> Result<Self> {
+        let ids = foreseen.iter().copied().collect();
+        let mut rows = Self { sql, seqs: HashMap::default(), last_seq: 0, foreseen, found: HashMap::default() };
+        rows.search(ids).await?;
+        Ok(rows)
+    }
+
+    /// Few objects share an id, and Postgres finds a list of ids faster than a list of whole keys.
+    async fn search(&mut self, mut ids: Vec<&str>) -> Result<()> {
+        ids.sort_unstable();
+        ids.dedup();
+        let text = format!("select {KEY}, o.seq, o.state from oncehook_objects o where o.id {{in}}");
+        let ids: Vec<_> = ids.into_iter().map(|id| values![id]).collect();
+        self.found.extend(self.sql.query_each::<(Key, (i64, Vec<u8>)), 1>(&text, &ids).await?);
+        Ok(())
     }
 
     async fn find(&mut self, keys: impl Iterator<Item = &Key>) -> Result<()> {
@@ -120,16 +127,13 @@ impl<'a> Rows<'a> {
         let update = "insert into oncehook_objects {rows} on conflict (seq) do update set state = excluded.state,
             view = excluded.view, status = excluded.status, attention = excluded.attention, unowned = excluded.unowned,
             created_at = excluded.created_at, wake_at = excluded.wake_at, refetch_at = excluded.refetch_at";
-        try_join5(
-            self.sql.execute_each("insert into oncehook_objects {rows}", &inserts),
-            self.sql.execute_each(update, &updates),
-            self.sql
-                .execute_each("delete from oncehook_links where (target, kind, created_at, object) {in}", &unlinked),
-            self.sql.execute_each(&insert("oncehook_links"), &linked),
-            self.sql.execute_each(&insert("oncehook_mentions"), &mentions),
-        )
-        .await
-        .map(drop)
+        self.sql.execute_each("insert into oncehook_objects {rows}", &inserts).await?;
+        self.sql.execute_each(update, &updates).await?;
+        self.sql
+            .execute_each("delete from oncehook_links where (target, kind, created_at, object) {in}", &unlinked)
+            .await?;
+        self.sql.execute_each(&insert("oncehook_links"), &linked).await?;
+        self.sql.execute_each(&insert("oncehook_mentions"), &mentions).await
     }
 }
 

@@ -70,11 +70,15 @@ impl Engine {
             return Ok(Folded::default());
         }
         let text = "select (select value from oncehook_meta where key = ?1), (select max(seq) from oncehook_objects)";
-        let ((), mut head) = try_join(sql.lock(), sql.query::<(_, Option<i64>)>(text, &values![VERSION])).await?;
+        let subjects = entry.events.iter().flat_map(|(_, reading)| &reading.subjects);
+        let named = entry.mentions.iter().map(|(_, key)| &key.id).chain(subjects).map(String::as_str).collect();
+        sql.lock().await?;
+        let (mut head, mut rows) =
+            try_join(sql.query::<(_, Option<i64>)>(text, &values![VERSION]), Rows::new(sql, named)).await?;
         let (version, last_seq) = head.pop().unwrap_or_default();
         let setup = self.0.books.current(sql, version).await?;
 
-        let mut rows = Rows::new(sql, last_seq.unwrap_or(0));
+        rows.last_seq = last_seq.unwrap_or(0);
         let (rules, now) = (&setup.rules, timestamp(sql.now_ms));
         let changes = if entry.repair {
             let whole = Box::pin(oncehook_ledger::restate(&mut rows, rules, now, entry.refold)).await?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
@@ -15,6 +16,32 @@ const MAX_WAITING_BYTES: usize = 64 << 20;
 const MAX_BATCH: usize = 512;
 /// A smaller batch does better to wait for the one ahead, and grow.
 const WORTH_OVERLAPPING: usize = 32;
+
+const MAX_GATHERED: usize = 16;
+const MAX_GATHERING: Duration = Duration::from_millis(8);
+
+/// How many items to gather before a commit: one, unless they keep coming in company.
+///
+/// Where something else sets the pace, such as the app's pool, items trickle in and each would pay for a transaction of
+/// its own, with processor time that the app needs. The number creeps up while batches fill, and halves when one does not.
+#[derive(Default)]
+struct Gathering {
+    sixteenths: usize,
+}
+
+impl Gathering {
+    fn wanted(&self) -> usize {
+        1 + self.sixteenths / 16
+    }
+
+    fn started(&mut self, items: usize) {
+        self.sixteenths = (self.sixteenths + usize::from(items > 1)).min((MAX_GATHERED - 1) * 16);
+    }
+
+    fn gave_up(&mut self, items: usize) {
+        self.sixteenths = (items - 1) * 8;
+    }
+}
 
 pub(crate) struct Batcher<I, O> {
     queue: mpsc::Sender<Waiting<I, O>>,
@@ -42,18 +69,24 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
     {
         let (queue, mut waiting) = mpsc::channel::<Waiting<I, O>>(MAX_WAITING);
         store.spawn(async move {
-            let (mut batch, mut running) = (Vec::new(), FuturesUnordered::new());
+            let (mut batch, mut running) = (Vec::<Waiting<I, O>>::new(), FuturesUnordered::new());
+            let mut gathering = Gathering::default();
             loop {
                 let room = running.len() < at_once;
-                if room && batch.len() >= if running.is_empty() { 1 } else { WORTH_OVERLAPPING } {
+                let wanted = if running.is_empty() { gathering.wanted() } else { WORTH_OVERLAPPING };
+                if room && batch.len() >= wanted {
                     batch.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(MAX_BATCH - batch.len()));
+                    gathering.started(batch.len());
                     running.push(answer_all(std::mem::take(&mut batch), shelf_life, &commit));
                     continue;
                 }
                 let space = MAX_BATCH - batch.len();
+                let oldest = batch.first().filter(|_| running.is_empty()).map(|first| first.since);
+                let patience = oldest.map(|since| tokio::time::sleep_until((since + MAX_GATHERING).into()));
                 tokio::select! {
                     Some(()) = running.next() => {}
                     1.. = waiting.recv_many(&mut batch, space), if room => {}
+                    Some(()) = OptionFuture::from(patience) => gathering.gave_up(batch.len()),
                     else => return,
                 }
             }
@@ -96,5 +129,23 @@ where
 impl<I, O> Waiting<I, O> {
     fn answer(self, result: Result<O>) {
         let _ = self.answer.send(result);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_company_is_waited_for() {
+        let mut gathering = Gathering::default();
+        (0..1000).for_each(|_| gathering.started(1));
+        assert_eq!(gathering.wanted(), 1);
+        (0..1000).for_each(|_| gathering.started(40));
+        assert_eq!(gathering.wanted(), MAX_GATHERED);
+        for items in (1..MAX_GATHERED).rev() {
+            gathering.gave_up(items);
+            assert!(gathering.wanted() <= items, "{items} would wait again");
+        }
     }
 }

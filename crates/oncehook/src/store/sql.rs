@@ -146,11 +146,33 @@ pub(super) struct Statement<'a> {
     pub width: Option<usize>,
 }
 
+/// A statement that another task can hold.
+pub(super) struct OwnedStatement(String, Vec<Value<'static>>, Option<usize>);
+
+impl OwnedStatement {
+    pub fn new(Statement { text, values, width }: Statement<'_>) -> Self {
+        let owned = |value: &Value<'_>| match value {
+            Value::Int(int) => Value::Int(*int),
+            Value::Text(text) => Value::Text(text.as_deref().map(|text| text.to_owned().into())),
+            Value::Bytes(bytes) => Value::Bytes(bytes.as_deref().map(|bytes| bytes.to_vec().into())),
+        };
+        Self(text.into(), values.iter().map(owned).collect(), width)
+    }
+
+    pub fn get(&self) -> Statement<'_> {
+        Statement { text: &self.0, values: &self.1, width: self.2 }
+    }
+}
+
 /// An open write transaction. Dropping it rolls back.
 pub(super) trait Transaction: Send + Sync {
     /// The database's clock when it began.
     fn began_ms(&self) -> i64;
     fn run<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>>;
+    /// Runs a statement whose rows nobody wants. Its error may come from a later call instead, the commit at the latest.
+    fn execute<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { self.run(statement).await.map(drop) })
+    }
     fn insert_new<'a>(&'a self, statement: Statement<'a>, key: [&'a str; 2])
     -> BoxFuture<'a, Result<Vec<Option<i64>>>>;
     /// Runs statements in the database's own dialect.
@@ -159,7 +181,8 @@ pub(super) trait Transaction: Send + Sync {
     fn commit(&self) -> BoxFuture<'_, Result<()>>;
 }
 
-/// A write transaction. Calls that are joined travel to Postgres together, in the order written.
+/// A write transaction. On Postgres, calls that return nothing do not wait for an answer, and calls that are joined
+/// travel together. All run in the order written.
 #[derive(Clone)]
 pub(crate) struct Sql {
     pub(super) transaction: Arc<dyn Transaction>,
@@ -173,7 +196,7 @@ impl Sql {
     }
 
     pub async fn execute(&self, text: &str, values: &[Value<'_>]) -> Result<()> {
-        self.transaction.run(Statement { text, values, width: None }).await.map(drop)
+        self.transaction.execute(Statement { text, values, width: None }).await
     }
 
     /// Runs a query for many rows. They must be distinct, or the two databases answer differently.
@@ -185,7 +208,10 @@ impl Sql {
     }
 
     pub async fn execute_each<const N: usize>(&self, text: &str, rows: &[[Value<'_>; N]]) -> Result<()> {
-        self.query_each::<Option<i64>, N>(text, rows).await.map(drop)
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.transaction.execute(Statement { text, values: rows.as_flattened(), width: Some(N) }).await
     }
 
     /// Runs an `insert`, and gives each row's new `seq`, or `None` where a conflict left it out.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sqlx::Pool;
+use sqlx::{Pool, Transaction};
 
 use crate::error::Result;
 use crate::store::Store;
@@ -24,6 +24,10 @@ pub trait Dialect: sqlx::Database {
 
     fn enqueue(connection: &mut Self::Connection, task: &str, json: String) -> impl Answer<String>;
 
+    /// Commits with `key` settled, unless another transaction has settled it. It fails if a swallowed error has ended
+    /// this one. `ban` is what [`forbid_commits`](Self::forbid_commits) gave.
+    fn commit(transaction: Transaction<'static, Self>, key: &str, ban: Option<Arc<()>>) -> impl Answer<()>;
+
     /// Lets nothing on this connection commit for as long as the result lives.
     fn forbid_commits(_: &mut Self::Connection) -> impl Answer<Option<Arc<()>>> {
         async { Ok(None) }
@@ -37,7 +41,7 @@ impl<T, F: Future<Output = sqlx::Result<T>> + Send> Answer<T> for F {}
 mod postgres {
     use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool, Postgres, Row};
 
-    use super::{Database, Dialect, Result, Store};
+    use super::{Arc, Database, Dialect, Result, Store, Transaction};
 
     impl Database for Postgres {}
 
@@ -70,6 +74,24 @@ mod postgres {
         async fn enqueue(connection: &mut PgConnection, task: &str, json: String) -> sqlx::Result<String> {
             select(connection, format!("oncehook.enqueue({}, {})", literal(task), literal(&json))).await?.try_get(0)
         }
+
+        /// In one round trip. sqlx then rolls the empty chained transaction back, with the ping that it sends anyway.
+        async fn commit(
+            mut transaction: Transaction<'static, Self>,
+            key: &str,
+            _: Option<Arc<()>>,
+        ) -> sqlx::Result<()> {
+            let text = format!("insert into oncehook.settled values ({}); commit and chain", literal(key));
+            match sqlx::Executor::execute(&mut *transaction, sqlx::raw_sql(AssertSqlSafe(text))).await {
+                Err(sqlx::Error::Database(error)) if is_overtaken(&*error) => Ok(()),
+                committed => committed.map(drop),
+            }
+        }
+    }
+
+    fn is_overtaken(error: &dyn sqlx::error::DatabaseError) -> bool {
+        let place = error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>().map(|at| (at.schema(), at.table()));
+        error.is_unique_violation() && place == Some((Some("oncehook"), Some("settled")))
     }
 
     /// Without parameters: with them, sqlx takes two round trips, or names a statement that a pooler then loses.
@@ -78,8 +100,11 @@ mod postgres {
         rows.await?.pop().ok_or(sqlx::Error::RowNotFound)
     }
 
-    /// Hex needs no escaping, whatever the session's settings.
+    /// Plain words and hex need no escaping, whatever the session's settings.
     fn literal(text: &str) -> String {
+        if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+            return format!("'{text}'");
+        }
         format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
     }
 }
@@ -88,7 +113,7 @@ mod postgres {
 mod sqlite {
     use sqlx::{Sqlite, SqliteConnection, SqlitePool};
 
-    use super::{Arc, Database, Dialect, Result, Store};
+    use super::{Arc, Database, Dialect, Result, Store, Transaction};
 
     impl Database for Sqlite {}
 
@@ -103,6 +128,17 @@ mod sqlite {
         async fn settle(connection: &mut SqliteConnection, key: &str) -> sqlx::Result<bool> {
             let insert = sqlx::query("insert into oncehook_settled values (?1) on conflict do nothing").bind(key);
             Ok(insert.execute(connection).await?.rows_affected() == 1)
+        }
+
+        async fn commit(
+            mut transaction: Transaction<'static, Self>,
+            key: &str,
+            ban: Option<Arc<()>>,
+        ) -> sqlx::Result<()> {
+            // If the transaction has ended, this write would commit by itself, which the ban refuses.
+            Self::settle(&mut transaction, key).await?;
+            drop(ban);
+            transaction.commit().await
         }
 
         async fn enqueue(connection: &mut SqliteConnection, task: &str, json: String) -> sqlx::Result<String> {

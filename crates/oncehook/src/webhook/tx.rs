@@ -130,22 +130,16 @@ where
     let (back, mut returned) = oneshot::channel();
     let result =
         handler(Tx { open: Some((Ongoing { transaction, queued: false }, back)), tasks: call.tasks.clone() }).await;
-    let Ok(Ongoing { mut transaction, queued }) = returned.try_recv() else {
+    let Ok(Ongoing { transaction, queued }) = returned.try_recv() else {
         return result.and(Err(anyhow::anyhow!("the handler returned while its `Tx` was still held elsewhere")));
     };
-    let first = match result {
-        // Settling last, or again, also finds a transaction that a swallowed error has ended.
-        Ok(()) => (DB::settle(&mut transaction, &call.key).await.map(|first| first || DB::SETTLES_FIRST))
-            .context("the handler returned Ok, but its transaction cannot commit; did it ignore a failed query?"),
-        Err(error) => Err(error),
-    };
-    drop(ban);
-    if !matches!(first, Ok(true)) {
+    if result.is_err() {
         // If this fails the connection is gone, and the transaction with it.
         let _ = transaction.rollback().await;
-        return first.map(drop);
+        return result;
     }
-    transaction.commit().await.context("cannot commit the transaction")?;
+    (DB::commit(transaction, &call.key, ban).await)
+        .context("the handler returned Ok, but its transaction cannot commit; did it ignore a failed query?")?;
     call.tasks.iter().filter(|_| queued).for_each(|tasks| tasks.lane.wake());
     Ok(())
 }

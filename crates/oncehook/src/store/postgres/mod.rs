@@ -4,19 +4,19 @@
 mod pool;
 mod query;
 mod tls;
+mod writing;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio_postgres::SimpleQueryMessage;
 
-use self::pool::{Pool, Pooled};
-use super::sql::{Row, Statement, Transaction, decode};
-use super::{Driver, TIME_LIMIT, Value, within};
+use self::pool::Pool;
+use self::writing::Writing;
+use super::sql::{Row, Statement, Transaction};
+use super::{Driver, TIME_LIMIT, within};
 use crate::error::{Error, Result, describe};
 
 const WRITERS: usize = 4;
@@ -34,9 +34,6 @@ const BEGIN: &str = "begin isolation level read committed;
         set_config('enable_seqscan', 'off', true),
         set_config('jit', 'off', true),
         case current_setting('synchronous_commit') when 'off' then set_config('synchronous_commit', 'on', true) end";
-
-/// The key is "oncehook" in ASCII.
-const LOCK: &str = "select pg_advisory_xact_lock(8029464472843153259)";
 
 pub(super) struct Postgres {
     /// Apart, so that slow reads never hold up receiving.
@@ -73,7 +70,7 @@ impl Driver for Postgres {
                     _ => None,
                 });
                 let began_ms = began_ms.ok_or_else(|| Error::unavailable("Postgres did not tell the time"))?;
-                return Ok(Arc::new(Writing { client, began_ms }) as _);
+                return Ok(Arc::new(Writing::new(client, began_ms)) as _);
             }
         })
     }
@@ -102,52 +99,6 @@ impl Driver for Postgres {
 
     fn migrations(&self) -> &'static [&'static str] {
         &[include_str!("1.sql")]
-    }
-}
-
-/// Unless it commits, its connection is closed, which rolls back.
-struct Writing {
-    client: Pooled,
-    began_ms: i64,
-}
-
-impl Transaction for Writing {
-    fn began_ms(&self) -> i64 {
-        self.began_ms
-    }
-
-    fn run<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>> {
-        query::run(&self.client, statement).boxed()
-    }
-
-    fn insert_new<'a>(
-        &'a self,
-        statement: Statement<'a>,
-        key: [&'a str; 2],
-    ) -> BoxFuture<'a, Result<Vec<Option<i64>>>> {
-        Box::pin(async move {
-            let text = format!("{} returning {}, {}, seq", statement.text, key[0], key[1]);
-            let inserted = decode::<(String, String, i64)>(self.run(Statement { text: &text, ..statement }).await?)?;
-            let mut seqs: HashMap<_, _> = inserted.iter().map(|(a, b, seq)| ((&**a, &**b), *seq)).collect();
-            let rows = statement.values.chunks(statement.width.unwrap_or(1));
-            let seq = |row: &'a [Value<'a>]| match row {
-                [Value::Text(Some(a)), Value::Text(Some(b)), ..] => seqs.remove(&(&**a, &**b)),
-                _ => None,
-            };
-            Ok(rows.map(seq).collect())
-        })
-    }
-
-    fn script<'a>(&'a self, text: &'a str) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async { Ok(self.client.batch_execute(text).await?) })
-    }
-
-    fn lock(&self) -> BoxFuture<'_, Result<()>> {
-        self.script(LOCK)
-    }
-
-    fn commit(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async { self.script("commit").await.inspect(|()| self.client.keep()) })
     }
 }
 

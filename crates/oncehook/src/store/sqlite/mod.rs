@@ -16,7 +16,7 @@ use rusqlite::{Connection, ErrorCode, ToSql, params_from_iter};
 use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
 
-use super::sql::{Row, Statement, Transaction};
+use super::sql::{OwnedStatement, Row, Statement, Transaction};
 use super::{Driver, TIME_LIMIT, Value, within};
 use crate::error::{Error, Result};
 
@@ -85,9 +85,8 @@ impl Driver for Sqlite {
     }
 
     fn scan<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>> {
-        let (readers, text, width) = (self.readers.clone(), statement.text.to_owned(), statement.width);
-        let values: Vec<_> = statement.values.iter().map(|value| cell(value_ref(value))).collect();
-        let task = self.runtime.spawn_blocking(move || readers.run(Statement { text: &text, values: &values, width }));
+        let (readers, statement) = (self.readers.clone(), OwnedStatement::new(statement));
+        let task = self.runtime.spawn_blocking(move || readers.run(statement.get()));
         within(TIME_LIMIT, async { task.await.map_err(Error::unavailable)? }).boxed()
     }
 
