@@ -2,6 +2,7 @@
 
 mod deliveries;
 mod events;
+mod formats;
 pub mod ledger;
 mod notices;
 mod operations;
