@@ -59,7 +59,11 @@ function findStore(options: BillingOptions): SqlStore {
   throw new OncehookError("setup", "The ledger needs `database` to be postgres(), sqlite() or the URL of either.");
 }
 
-function findHandlers({ on, events, tasks }: BillingOptions): Handlers {
+/** They send no type that is named like these notices. Polar has an `order.paid`, and other senders may have any type. */
+const NO_NOTICE_NAMES = ["stripe", "lemonsqueezy", "paddle", "revenuecat"];
+
+/** An event that no handler matches is answered 200 and never comes again, so a key that cannot match is refused. */
+function findHandlers({ on, events, tasks, sources }: BillingOptions): Handlers {
   const handlers: Handlers = { events: new Map(), notices: functions("on", on), tasks: functions("tasks", tasks) };
   for (const type of handlers.notices.keys()) {
     if (NOTICE_TYPES.includes(type)) continue;
@@ -67,9 +71,12 @@ function findHandlers({ on, events, tasks }: BillingOptions): Handlers {
     throw new OncehookError("setup", `\`on\` has ${JSON.stringify(type)}, which is no notice. ${advice}`);
   }
   for (const [key, handler] of functions("events", events)) {
-    const [, source, type] = /^([^:]+):(\*|[^*?]+)$/.exec(key) ?? [];
-    if (!source || !type) {
+    const [, source, type] = /^([^:]+):(\*|[^*?,]+)$/.exec(key) ?? [];
+    if (!source || !type || type !== type.trim()) {
       throw new OncehookError("setup", `\`events\` has ${JSON.stringify(key)}: write "source:type" or "source:*"`);
+    }
+    if (/^(order\.paid$|entitlement\.)/.test(type) && NO_NOTICE_NAMES.includes(sources[source]?.name ?? "")) {
+      throw new OncehookError("setup", `\`events\` has ${JSON.stringify(key)}, but "${type}" is a notice: use \`on\``);
     }
     handlers.events.set(source, (handlers.events.get(source) ?? new Map()).set(type, handler));
   }
@@ -79,6 +86,7 @@ function findHandlers({ on, events, tasks }: BillingOptions): Handlers {
 async function open(options: BillingOptions): Promise<Mounted & { releaseNames(): void }> {
   await host.native("The ledger");
   const { database: _store, on: _on, events: _events, tasks: _tasks, basePath, ...rest } = options;
+  if ("handler" in options) throw new OncehookError("setup", "oncehook() takes no `handler`: use `on` or `events`");
   const named = Object.entries(options.sources ?? {});
   if (named.length === 0) throw new OncehookError("setup", "`sources` is empty: add { stripe: stripe({ secret }) }");
   const sources = Object.fromEntries(named.map(([name, provider]) => [name, sourceSettings(provider, name)]));
@@ -104,9 +112,9 @@ function ledger(engine: () => Promise<Engine>, mode: Mode | undefined): Ledger {
     has: (subject, entitlement) => read({ has: { subject, entitlement } }),
     subject: (subject) => read({ subject: { subject } }),
     waitFor: (subject, entitlement, options) =>
-      read({ waitFor: { subject, entitlement, timeoutMs: WAIT_MS, ...options } }),
+      read({ waitFor: { subject, entitlement, ...options, timeoutMs: options?.timeoutMs ?? WAIT_MS } }),
     subscription: (provider, id) => read({ subscription: { provider, id } }),
-    order: (provider, id, options) => read({ order: { provider, id, timeoutMs: 0, ...options } }),
+    order: (provider, id, options) => read({ order: { provider, id, ...options, timeoutMs: options?.timeoutMs ?? 0 } }),
     account: (id) => read({ account: { id } }),
     expectOrder: (provider, id, expectation) => write({ expectOrder: { provider, id, expectation } }),
     releaseOrder: (provider, id) => write({ releaseOrder: { provider, id } }),

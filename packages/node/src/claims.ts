@@ -2,7 +2,7 @@
 
 import { host } from "#host";
 import { describe, logError, rethrow, warn } from "./errors.js";
-import { type EventHead, type Handler, toEvent, type WebhookEvent } from "./handlers.js";
+import { checkReturned, type EventHead, type Handler, toEvent, type WebhookEvent } from "./handlers.js";
 import { type Core, call, env, within } from "./host.js";
 import { type Body, type Incoming, type Reply, readBody } from "./http.js";
 import type { ClaimStore, IdempotencyStore } from "./stores.js";
@@ -67,7 +67,7 @@ function callStore(call: Call, store: IdempotencyStore, timeoutMs: number): Prom
 /** Gives the error's text if the handler failed. */
 async function attempt(handler: Handler<WebhookEvent>, event: WebhookEvent): Promise<string | undefined> {
   try {
-    await handler(event, { key: `${event.source}:${event.id}`, attempt: 1 });
+    checkReturned(await handler(event, { key: `${event.source}:${event.id}`, attempt: 1 }));
     return undefined;
   } catch (error) {
     logError(`the handler failed on ${event.source} event ${event.id}:`, error);

@@ -4,6 +4,7 @@ import { host } from "#host";
 import { describe, logError, OncehookError, result, rethrow, warn } from "./errors.js";
 import {
   type Context,
+  checkReturned,
   type EventHead,
   type Handler,
   RUN,
@@ -168,7 +169,7 @@ export class Engine {
     const context = { key, attempt, [RUN]: this.#postgres ? run : undefined };
     let failure: string | undefined;
     try {
-      await this.#dispatch(event, task, body, context);
+      checkReturned(await this.#dispatch(event, task, body, context));
     } catch (error) {
       const what = event ? `${event.source} event ${event.id}` : task ? `task ${task}` : "a notice";
       logError(`the handler failed on ${what} (key ${key}, attempt ${attempt}):`, error);

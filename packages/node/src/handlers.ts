@@ -30,8 +30,16 @@ export interface Context {
   readonly attempt: number;
 }
 
-/** It has succeeded if it returns, and failed if it throws. */
+/** It has succeeded if it returns, and failed if it throws or returns a `Response` with an error status. */
 export type Handler<Input, Given extends Context = Context> = (input: Input, context: Given) => unknown;
+
+/** Code moved from a route reports a failure by returning it, and taking that for success would lose the event. */
+export function checkReturned(value: unknown): void {
+  // Naming `Response` makes Node load its `fetch`, so the status is looked at first.
+  if (Object(value).status >= 400 && value instanceof Response) {
+    throw new Error(`the handler returned a Response with status ${value.status}`);
+  }
+}
 
 /** Durable tasks by name. Each gets the payload that a transaction queued it with. */
 export type Tasks = Record<string, Handler<Untyped>>;

@@ -1,7 +1,7 @@
 // Handlers that run in the app's own Postgres transaction.
 
 import { OncehookError } from "./errors.js";
-import { type Context, type Handler, RUN, type Run } from "./handlers.js";
+import { type Context, checkReturned, type Handler, RUN, type Run } from "./handlers.js";
 
 /** What a transactional handler is given, beside its context. */
 export interface Transaction<Tx> {
@@ -82,7 +82,7 @@ export function transactional<Tx>(settling: Settling<Tx>, query: TransactionAdap
     await settling(context.key, async (tx) => {
       const { end, ...given } = tools(tx, run, query);
       try {
-        await handler(input, { ...context, ...given });
+        checkReturned(await handler(input, { ...context, ...given }));
       } finally {
         end();
       }

@@ -63,6 +63,8 @@ async function open(options: WebhookOptions): Promise<Opened> {
   const source = sourceSettings(provider, given);
   const { name } = source;
   if (typeof handler !== "function") throw new OncehookError("setup", "`handler` must be a function");
+  const misplaced = ["on", "events", "products", "sources", "database"].find((key) => key in options);
+  if (misplaced) throw new OncehookError("setup", `\`${misplaced}\` is an option of oncehook(), not of webhook()`);
   const store = idempotency ?? defaultStore(SHARED_STORES);
   const kind = store === false || isCustom(store) ? "claims" : store.kind;
 

@@ -87,7 +87,7 @@ for (const [name, client] of Object.entries(CLIENTS)) {
       assert.deepEqual([await effects(), ran], [["licence"], queued]);
     });
 
-    test("a throw or a swallowed SQL error commits nothing, and is no success", async (t) => {
+    test("a throw, a swallowed SQL error or an error's Response commits nothing, and is no success", async (t) => {
       const { hook, transaction, write, run, effects } = await setUp(t, client);
       const receipt = t.mock.fn();
       const handler = transaction(async (_, { tx, enqueue, attempt }) => {
@@ -95,11 +95,12 @@ for (const [name, client] of Object.entries(CLIENTS)) {
         await enqueue("receipt", attempt);
         if (attempt === 1) throw new Error("declined");
         if (attempt === 2) await run(tx, "select 1 / 0").catch(() => {});
+        if (attempt === 3) return new Response(null, { status: 500 });
       });
       const [route, event] = [hook(handler, { tasks: { receipt } }), newEvent()];
-      for (const status of [500, 500, 200]) assert.equal((await route(request(event))).status, status);
+      for (const status of [500, 500, 500, 200]) assert.equal((await route(request(event))).status, status);
       await route.drain();
-      assert.deepEqual([await effects(), receipt.mock.calls.map((call) => call.arguments[0])], [["attempt 3"], [3]]);
+      assert.deepEqual([await effects(), receipt.mock.calls.map((call) => call.arguments[0])], [["attempt 4"], [4]]);
     });
 
     test("a stalled handler that wakes after its successor cannot commit", async (t) => {

@@ -60,6 +60,22 @@ for (const [name, store] of Object.entries({
       assert.deepEqual({ ...events[0] }, { ...head, payload, raw: JSON.stringify(payload) });
     });
 
+    test("a handler that returns an error's Response has failed", async (t) => {
+      captureLog(t);
+      const statuses = [500, 200];
+      const handler = () => new Response(null, { status: statuses.shift() });
+      const hook = closing(t, webhook({ provider, idempotency: store(t), handler }));
+      const payload = newEvent();
+      assert.equal((await hook(request(payload))).status, 500);
+      assert.equal((await hook(request(payload))).status, 200);
+      assert.deepEqual(statuses, []);
+    });
+
+    test("the ledger's handlers are refused, since they would never run", async (t) => {
+      const hook = closing(t, webhook({ provider, idempotency: store(t), handler() {}, on: { "order.paid"() {} } }));
+      await assert.rejects(hook(request(newEvent())), { code: "setup", message: /`on` is an option of oncehook/ });
+    });
+
     test("any signed bytes are handled, and with no id never deduplicated", async (t) => {
       const { hook, events } = make(t);
       const bytes = Uint8Array.of(0xff, 0, 1);
