@@ -69,7 +69,7 @@ test("the manual's examples", async (t) => {
   const manual = read("../../../docs/nextjs.md");
   const blocks = [...manual.matchAll(/```ts\n(?:\/\/ (\S+)\n)?(.*?)```/gs)];
   assert.ok(blocks.length > 0 && blocks.every(([, path]) => path), "each example starts with its file's name");
-  assert.ok(read("../README.md").includes(blocks[0][0]));
+  for (const readme of ["../README.md", "../../../README.md"]) assert.ok(read(readme).includes(blocks[0][0]));
   rmSync(app, { recursive: true, force: true });
   write(app, { ...APP, ...Object.fromEntries(blocks.map(([, path, code]) => [path, code])) });
 
