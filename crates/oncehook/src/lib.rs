@@ -24,10 +24,12 @@ mod store;
 pub mod testing;
 mod webhook;
 
-pub use oncehook_core::*;
+pub use oncehook_core::{
+    Algorithm, Arrival, Encoding, Event, HmacSettings, Identity, Mode, PROVIDERS, PayloadError, Provider, Refusal,
+    Reply, SignedRequest, Source, SourceError, SourceSettings, Verified, providers,
+};
 
-pub use self::claims::{Claim, ClaimStore, Claimed, IdempotencyStore};
-pub use self::clock::Clock;
+pub use self::claims::{ClaimStore, IdempotencyStore};
 #[cfg(feature = "deliveries")]
 pub use self::destination::Destination;
 pub use self::engine::{Begun, Engine, EngineBuilder, Worker};
@@ -45,3 +47,6 @@ pub use self::webhook::Notice;
 #[cfg(any(feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
 pub use self::webhook::{Database, Tx};
 pub use self::webhook::{Drained, Handler, SqlStorage, Storage, Task, Webhook};
+// For the npm binding, which is released with this crate. They are no promise to others.
+#[doc(hidden)]
+pub use self::{claims::Claim, claims::Claimed, clock::Clock};

@@ -1,4 +1,4 @@
-//! Claim stores: the tokio host of the protocol in [`oncehook_core::claim`], which holds all of the rules.
+//! Claim stores: the tokio host of the protocol in `oncehook_core::claim`, which holds all of the rules.
 
 mod backend;
 mod custom;
@@ -123,6 +123,7 @@ impl ClaimStore {
     }
 
     /// Claims an event, waiting up to three seconds for the outcome of a copy that is being handled.
+    #[doc(hidden)]
     pub async fn begin(&self, arrival: &Arrival, clock: &Clock) -> Claimed {
         let token = self.0.tokens.fetch_add(1, Relaxed);
         let machine = tokio::sync::Mutex::new(self.0.protocol.claim(arrival, token));

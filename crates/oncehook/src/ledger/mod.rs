@@ -15,7 +15,14 @@ mod search;
 mod write;
 
 use oncehook_core::Mode;
-pub use oncehook_ledger::*;
+pub use oncehook_ledger::{
+    Account, Billing, CatalogError, Entitlement, EntitlementChange, EventRef, Expectation, Explanation, Grant,
+    HoldReason, Kind, NOTICE_TYPES, NoticeBody, NoticeData, Order, OrderStatus, PROVIDERS, Payout, Product, Subject,
+    Subscription, Transfer, stories,
+};
+// For the commands, which are released with this crate. They are no promise to others.
+#[doc(hidden)]
+pub use oncehook_ledger::{Fact, InvalidInput, Key, Reading, Rules, parties, provider, read, read_fetched};
 
 pub(crate) use self::books::Books;
 pub(crate) use self::erase::drop_payloads;
