@@ -1,7 +1,7 @@
 //! The npm package's native binding.
 //!
 //! Rust never calls JavaScript here: a callback would run outside the request's async context, which breaks Next.js's
-//! `after()` and `revalidatePath`. TypeScript awaits a [`Job`](job::Job), runs its handler, and awaits its end.
+//! `after()` and `revalidatePath`. TypeScript awaits a `Job`, runs its handler, and awaits its end.
 //! Values cross as JSON, which is cheaper than building objects property by property.
 
 mod engine;
