@@ -1,5 +1,6 @@
 //! Stands between one instance and its store. Before Postgres it reads the protocol, to strike at a COMMIT.
 
+use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
@@ -95,12 +96,12 @@ impl Proxy {
     /// Holding `answers` keeps what Postgres says from the client.
     fn relay_messages(&self, client: &TcpStream, mut server: &TcpStream, answers: &Mutex<()>) -> io::Result<()> {
         let mut reader = BufReader::with_capacity(64 << 10, client);
-        let (mut pending, mut stores_events) = (Vec::new(), false);
+        let (mut pending, mut stores_events, mut prepared) = (Vec::new(), false, HashMap::new());
         // The start-up message has no tag.
         server.write_all(&read_message(&mut reader, 0)?)?;
         loop {
             let message = read_message(&mut reader, 1)?;
-            let sql = sql_of(&message);
+            let sql = sql_run_by(&message, &mut prepared);
             stores_events |= sql.contains("insert into oncehook.events");
             let commits = sql.rsplit(';').next().is_some_and(|last| last.trim() == "commit");
             let aimed = |&mut (_, at_events): &mut (Strike, bool)| commits && (stores_events || !at_events);
@@ -156,13 +157,17 @@ fn read_message(reader: &mut impl Read, tag_bytes: usize) -> io::Result<Vec<u8>>
     Ok(message)
 }
 
-/// The text of a Query, or of a Parse, which has the statement's name before it.
-fn sql_of(message: &[u8]) -> &str {
-    let mut texts = message[5..].split(|&byte| byte == 0);
+/// The text that a Query or a Bind runs. A Parse puts its text in `prepared`, by name.
+fn sql_run_by(message: &[u8], prepared: &mut HashMap<String, String>) -> String {
+    let mut texts = message[5..].split(|&byte| byte == 0).map(|text| String::from_utf8_lossy(text).into_owned());
     let text = match message[0] {
         b'Q' => texts.next(),
-        b'P' => texts.nth(1),
+        b'B' => texts.nth(1).and_then(|name| prepared.get(&name).cloned()),
+        b'P' => {
+            prepared.extend(texts.next().zip(texts.next()));
+            None
+        }
         _ => None,
     };
-    text.and_then(|text| str::from_utf8(text).ok()).unwrap_or_default()
+    text.unwrap_or_default()
 }

@@ -146,6 +146,13 @@ pub(super) struct Statement<'a> {
     pub width: Option<usize>,
 }
 
+impl Statement<'static> {
+    #[cfg(feature = "postgres")]
+    pub fn plain(text: &'static str) -> Self {
+        Self { text, values: &[], width: None }
+    }
+}
+
 /// A statement that another task can hold.
 pub(super) struct OwnedStatement(String, Vec<Value<'static>>, Option<usize>);
 

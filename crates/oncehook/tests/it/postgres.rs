@@ -1,4 +1,4 @@
-//! What only Postgres has: SQL functions for any language, and TLS.
+//! What only Postgres has: SQL functions for any language, prepared statements, and TLS.
 
 use oncehook::testing::TestKit;
 use oncehook::{Engine, Error, Event, Store, Task, Tx, Webhook};
@@ -8,7 +8,11 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use crate::store::instance;
 use crate::support::*;
 
-suite!(postgres: the_first_commit_settles_a_key, any_language_can_queue_a_task);
+suite!(postgres:
+    the_first_commit_settles_a_key,
+    any_language_can_queue_a_task,
+    statements_are_prepared_only_without_a_pooler,
+);
 
 async fn the_first_commit_settles_a_key(db: &Db) -> Result {
     instance(db, |hook| hook).log().ready().await?;
@@ -39,6 +43,28 @@ async fn any_language_can_queue_a_task(db: &Db) -> Result {
     let key = db.rows("select oncehook.enqueue('greet', '\"é\"') as key").await.remove(0)["key"].take();
     assert_eq!(kit.owed().await[0].key, key);
     assert_eq!(kit.run_due().await, (1, 0));
+    Ok(())
+}
+
+async fn statements_are_prepared_only_without_a_pooler(db: &Db) -> Result {
+    instance(db, |hook| hook).log().ready().await?;
+    // A session can see only its own.
+    let watch = "create table prepared (name text);
+        create function watch() returns trigger language plpgsql as $$ begin
+            insert into prepared select name from pg_prepared_statements where statement like 'insert into %events%';
+            return null;
+        end $$;
+        create trigger watch after insert on oncehook.events execute function watch()";
+    db.execute(watch).await?;
+    let modes: &[_] = if db.sql == Sql::Postgres { &["disable", "prefer", "require"] } else { &["disable", "prefer"] };
+    for mode in modes {
+        let kit = TestKit::new(Webhook::new(stripe(), Store::open(&format!("{}?sslmode={mode}", db.url))?))?;
+        for n in 0..20 {
+            assert_eq!(word(&kit.send(event(&format!("evt_{mode}_{n}"), "paid")).await), "accepted");
+        }
+        assert_eq!(db.count("prepared").await > 0, db.sql == Sql::Postgres, "{mode}");
+        db.execute("delete from prepared").await?;
+    }
     Ok(())
 }
 

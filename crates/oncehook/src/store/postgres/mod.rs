@@ -1,6 +1,8 @@
-//! Postgres. Nothing outlives a transaction (no named statement, session setting or session lock), so a
+//! Postgres. Nothing needs to outlive a transaction (no session setting, session lock or `LISTEN`), so a
 //! transaction-mode pooler needs no setting.
 
+mod connection;
+mod direct;
 mod pool;
 mod query;
 mod tls;
@@ -9,13 +11,12 @@ mod writing;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, try_join};
 use tokio::runtime::Handle;
-use tokio_postgres::SimpleQueryMessage;
 
 use self::pool::Pool;
 use self::writing::Writing;
-use super::sql::{Row, Statement, Transaction};
+use super::sql::{Row, Statement, Transaction, decode};
 use super::{Driver, TIME_LIMIT, within};
 use crate::error::{Error, Result, describe};
 
@@ -24,11 +25,12 @@ const READERS: usize = 6;
 /// How long a connection that was idle may take to answer before it counts as lost.
 const REUSE_PATIENCE: Duration = Duration::from_millis(1500);
 
+const BEGIN: &str = "begin isolation level read committed";
+
 /// - The idle timeout frees the lock that a frozen instance holds, before others give up on it.
 /// - Every statement has an index to use, and a young table's statistics would suggest otherwise.
 /// - A 200 must be durable even where the server's default is not.
-const BEGIN: &str = "begin isolation level read committed;
-    select (extract(epoch from clock_timestamp()) * 1000)::bigint,
+const SETTINGS: &str = "select (extract(epoch from clock_timestamp()) * 1000)::bigint,
         set_config('idle_in_transaction_session_timeout', '3s', true),
         set_config('statement_timeout', '15s', true),
         set_config('enable_seqscan', 'off', true),
@@ -50,6 +52,17 @@ impl Postgres {
             readers: Pool::new(server, READERS, runtime),
         })
     }
+
+    async fn ask_reader(&self, statement: Statement<'_>, scans: bool) -> Result<Vec<Row>> {
+        loop {
+            let client = self.readers.get().await?;
+            let rows = if scans { query::scan(&client, statement).await } else { query::run(&client, statement).await };
+            match rows {
+                Err(Error::Unavailable(_)) if client.reused => self.readers.forget_idle(),
+                rows => return rows.inspect(|_| client.keep()),
+            }
+        }
+    }
 }
 
 impl Driver for Postgres {
@@ -58,17 +71,15 @@ impl Driver for Postgres {
             loop {
                 let client = self.writers.get().await?;
                 let patience = if client.reused { REUSE_PATIENCE } else { TIME_LIMIT };
-                let answer = match within(patience, async { Ok(client.simple_query(BEGIN).await?) }).await {
+                let begin = try_join(client.script(BEGIN), query::run(&client, Statement::plain(SETTINGS)));
+                let ((), answer) = match within(patience, begin).await {
                     Err(_) if client.reused => {
                         self.writers.forget_idle();
                         continue;
                     }
                     answer => answer?,
                 };
-                let began_ms = answer.iter().find_map(|message| match message {
-                    SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
-                    _ => None,
-                });
+                let began_ms = decode(answer)?.pop();
                 let began_ms = began_ms.ok_or_else(|| Error::unavailable("Postgres did not tell the time"))?;
                 return Ok(Arc::new(Writing::new(client, began_ms)) as _);
             }
@@ -76,15 +87,11 @@ impl Driver for Postgres {
     }
 
     fn read<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>> {
-        Box::pin(within(TIME_LIMIT, async move {
-            loop {
-                let client = self.readers.get().await?;
-                match query::run(&client, statement).await {
-                    Err(Error::Unavailable(_)) if client.reused => self.readers.forget_idle(),
-                    rows => return rows.inspect(|_| client.keep()),
-                }
-            }
-        }))
+        Box::pin(within(TIME_LIMIT, self.ask_reader(statement, false)))
+    }
+
+    fn scan<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(within(TIME_LIMIT, self.ask_reader(statement, true)))
     }
 
     /// One inserts its events while the other holds the lock.

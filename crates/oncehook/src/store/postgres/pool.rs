@@ -7,9 +7,8 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::AbortHandle;
-use tokio_postgres::Client;
 
+use super::connection::Connection;
 use super::tls::Server;
 use crate::error::{Error, Result};
 use crate::store::within;
@@ -24,18 +23,6 @@ pub(super) struct Pool {
     /// Wall-clock times, since a monotonic clock may stand still while the process is frozen.
     idle: Mutex<Vec<(Connection, SystemTime)>>,
     runtime: Handle,
-}
-
-struct Connection {
-    client: Client,
-    socket: AbortHandle,
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        // Left alone, the task would wait for the answer to a stalled statement.
-        self.socket.abort();
-    }
 }
 
 pub(super) struct Pooled {
@@ -55,7 +42,7 @@ impl Pool {
         let _place = self.places.clone().acquire_owned().await.map_err(Error::unavailable)?;
         let idle = {
             let mut idle = self.idle.lock();
-            idle.retain(|(idle, since)| !idle.client.is_closed() && since.elapsed().is_ok_and(|age| age < MAX_IDLE));
+            idle.retain(|(idle, since)| !idle.is_closed() && since.elapsed().is_ok_and(|age| age < MAX_IDLE));
             idle.pop()
         };
         let reused = idle.is_some();
@@ -74,10 +61,7 @@ impl Pool {
     /// On the store's runtime, which outlives the caller's.
     async fn connect(&self) -> Result<Connection> {
         let server = self.server.clone();
-        let connecting = self.runtime.spawn(within(CONNECT_TIMEOUT, async move {
-            let (client, socket) = server.config.connect(server.tls.clone()).await?;
-            Ok(Connection { client, socket: tokio::spawn(socket).abort_handle() })
-        }));
+        let connecting = self.runtime.spawn(within(CONNECT_TIMEOUT, async move { Connection::open(&server).await }));
         connecting.await.map_err(Error::unavailable)?
     }
 }
@@ -90,10 +74,10 @@ impl Pooled {
 }
 
 impl std::ops::Deref for Pooled {
-    type Target = Client;
+    type Target = Connection;
 
-    fn deref(&self) -> &Client {
-        &self.connection.as_ref().expect("taken only by `drop`").client
+    fn deref(&self) -> &Connection {
+        self.connection.as_ref().expect("taken only by `drop`")
     }
 }
 

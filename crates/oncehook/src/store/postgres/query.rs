@@ -1,37 +1,49 @@
-//! Runs the shared dialect on Postgres, in one round trip and with no named statement.
+//! Runs the shared dialect on Postgres.
 
 use std::borrow::Cow;
 
 use futures_util::TryStreamExt;
-use tokio_postgres::Client;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::RowStream;
+use tokio_postgres::types::Type;
 
+use super::connection::{Connection, Parameter};
 use crate::error::Result;
 use crate::store::Value;
 use crate::store::sql::{Row, Statement, expand};
 
-type Parameter<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
+pub(super) async fn run(connection: &Connection, statement: Statement<'_>) -> Result<Vec<Row>> {
+    collect(connection.query(translate(statement), parameters(statement)).await?).await
+}
 
-pub(super) async fn run(client: &Client, statement: Statement<'_>) -> Result<Vec<Row>> {
-    let parameters: Vec<Parameter<'_>> = match statement.width {
+/// For a statement whose best plan depends on its values.
+pub(super) async fn scan(connection: &Connection, statement: Statement<'_>) -> Result<Vec<Row>> {
+    collect(connection.query_once(&translate(statement), parameters(statement)).await?).await
+}
+
+fn parameters(statement: Statement<'_>) -> Vec<Parameter<'_>> {
+    match statement.width {
         None => statement.values.iter().map(scalar).collect(),
         Some(width) => (0..width).map(|column| array(&statement.values[column..], width)).collect(),
-    };
-    let rows = client.query_typed_raw(&translate(statement), parameters).await?;
+    }
+}
+
+async fn collect(rows: RowStream) -> Result<Vec<Row>> {
     let rows = rows.and_then(async |row| (0..row.len()).map(|column| cell(&row, column)).collect());
     Ok(rows.try_collect().await?)
 }
 
 fn translate(statement: Statement<'_>) -> String {
-    let list = |prefix: &str| {
-        (1..=statement.width.unwrap_or(0)).map(|column| format!("{prefix}{column}")).collect::<Vec<_>>().join(",")
+    // In a `from`, `unnest` would copy each array to a temporary table first.
+    let rows = || {
+        let columns = (1..=statement.width.unwrap_or(0)).map(|column| format!("unnest(${column}) column{column}"));
+        format!("select {}", columns.collect::<Vec<_>>().join(","))
     };
     let text = statement.text.replace("oncehook_", "oncehook.").replace('?', "$");
     expand(&text, |mark| match mark {
-        "rows" => format!("select * from unnest({})", list("$")),
+        "rows" => rows(),
         "in" if statement.width == Some(1) => "= any($1)".into(),
-        "in" => format!("in (select * from unnest({}))", list("$")),
-        "table" => format!("unnest({}) r ({})", list("$"), list("column")),
+        "in" => format!("in ({})", rows()),
+        "table" => format!("({}) r", rows()),
         "skip locked" => "for update skip locked".into(),
         "json" => "::json".into(),
         _ => String::new(),

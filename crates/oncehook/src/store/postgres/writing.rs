@@ -14,7 +14,7 @@ use crate::store::Value;
 use crate::store::sql::{OwnedStatement, Row, Statement, Transaction, decode};
 
 /// The key is "oncehook" in ASCII.
-const LOCK: &str = "select pg_advisory_xact_lock(8029464472843153259)";
+const LOCK: &str = "select from pg_advisory_xact_lock(8029464472843153259)";
 
 /// Alone, `commit` would roll an aborted transaction back and report no error.
 const COMMIT: &str = "select; commit";
@@ -29,14 +29,6 @@ pub(super) struct Writing {
 impl Writing {
     pub fn new(client: Pooled, began_ms: i64) -> Self {
         Self { client: Arc::new(client), began_ms, unanswered: Mutex::default() }
-    }
-
-    /// Sends a statement, and leaves its answer to the next call that waits.
-    fn send(&self, mut statement: BoxFuture<'static, Result<()>>) -> BoxFuture<'_, Result<()>> {
-        // The first poll sends it.
-        let answer = (&mut statement).now_or_never();
-        self.unanswered.lock().extend(answer.is_none().then_some(statement));
-        ready(answer.unwrap_or(Ok(()))).boxed()
     }
 
     /// An earlier statement's error comes first: it is the cause of any later one.
@@ -58,7 +50,11 @@ impl Transaction for Writing {
 
     fn execute<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<()>> {
         let (client, statement) = (self.client.clone(), OwnedStatement::new(statement));
-        self.send(Box::pin(async move { query::run(&client, statement.get()).await.map(drop) }))
+        let mut running = async move { query::run(&client, statement.get()).await.map(drop) }.boxed();
+        // The first poll sends it. Its answer is left to the next call that waits.
+        let answer = (&mut running).now_or_never();
+        self.unanswered.lock().extend(answer.is_none().then_some(running));
+        ready(answer.unwrap_or(Ok(()))).boxed()
     }
 
     fn insert_new<'a>(
@@ -80,12 +76,11 @@ impl Transaction for Writing {
     }
 
     fn script<'a>(&'a self, text: &'a str) -> BoxFuture<'a, Result<()>> {
-        self.ask(async { Ok(self.client.batch_execute(text).await?) }).boxed()
+        self.ask(self.client.script(text)).boxed()
     }
 
     fn lock(&self) -> BoxFuture<'_, Result<()>> {
-        let client = self.client.clone();
-        self.send(Box::pin(async move { Ok(client.batch_execute(LOCK).await?) }))
+        self.execute(Statement::plain(LOCK))
     }
 
     fn commit(&self) -> BoxFuture<'_, Result<()>> {
