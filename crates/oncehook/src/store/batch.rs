@@ -1,14 +1,17 @@
 //! Group commit: whatever queued up during one transaction shares the next, and its one sync to disk.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Store;
+use super::gathering::{Gathering, LULL};
 use crate::error::{Error, Result};
 
 const MAX_WAITING: usize = 8192;
@@ -17,35 +20,18 @@ const MAX_BATCH: usize = 512;
 /// A smaller batch does better to wait for the one ahead, and grow.
 const WORTH_OVERLAPPING: usize = 32;
 
-const MAX_GATHERED: usize = 16;
-const MAX_GATHERING: Duration = Duration::from_millis(8);
-
-/// How many items to gather before a commit: one, unless they keep coming in company.
-///
-/// Where something else sets the pace, such as the app's pool, items trickle in and each would pay for a transaction of
-/// its own, with processor time that the app needs. The number creeps up while batches fill, and halves when one does not.
-#[derive(Default)]
-struct Gathering {
-    sixteenths: usize,
-}
-
-impl Gathering {
-    fn wanted(&self) -> usize {
-        1 + self.sixteenths / 16
-    }
-
-    fn started(&mut self, items: usize) {
-        self.sixteenths = (self.sixteenths + usize::from(items > 1)).min((MAX_GATHERED - 1) * 16);
-    }
-
-    fn gave_up(&mut self, items: usize) {
-        self.sixteenths = (items - 1) * 8;
-    }
-}
-
 pub(crate) struct Batcher<I, O> {
-    queue: mpsc::Sender<Waiting<I, O>>,
+    line: Arc<Mutex<Line<I, O>>>,
+    bell: Arc<Notify>,
     bytes: Arc<Semaphore>,
+}
+
+/// Not a channel, which would wake the store's thread for every item.
+struct Line<I, O> {
+    waiting: VecDeque<Waiting<I, O>>,
+    /// The length at which there is something to do.
+    ring_at: usize,
+    closed: bool,
 }
 
 struct Waiting<I, O> {
@@ -67,40 +53,72 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
     where
         F: Future<Output = Result<Vec<O>>> + Send,
     {
-        let (queue, mut waiting) = mpsc::channel::<Waiting<I, O>>(MAX_WAITING);
+        let line = Arc::new(Mutex::new(Line { waiting: VecDeque::new(), ring_at: 1, closed: false }));
+        let bell = Arc::new(Notify::new());
+        let batcher = Self { line: line.clone(), bell: bell.clone(), bytes: Semaphore::new(MAX_WAITING_BYTES).into() };
         store.spawn(async move {
-            let (mut batch, mut running) = (Vec::<Waiting<I, O>>::new(), FuturesUnordered::new());
-            let mut gathering = Gathering::default();
+            let (mut running, mut gathering) = (FuturesUnordered::new(), Gathering::new(Instant::now()));
             loop {
-                let room = running.len() < at_once;
-                let wanted = if running.is_empty() { gathering.wanted() } else { WORTH_OVERLAPPING };
-                if room && batch.len() >= wanted {
-                    batch.extend(std::iter::from_fn(|| waiting.try_recv().ok()).take(MAX_BATCH - batch.len()));
-                    gathering.started(batch.len());
-                    running.push(answer_all(std::mem::take(&mut batch), shelf_life, &commit));
-                    continue;
-                }
-                let space = MAX_BATCH - batch.len();
-                let oldest = batch.first().filter(|_| running.is_empty()).map(|first| first.since);
-                let patience = oldest.map(|since| tokio::time::sleep_until((since + MAX_GATHERING).into()));
+                let wanted = match running.len() {
+                    0 => gathering.wanted(Instant::now()),
+                    batches if batches < at_once => WORTH_OVERLAPPING,
+                    _ => usize::MAX,
+                };
+                let gathered = {
+                    let mut line = line.lock();
+                    let items = line.waiting.len().min(MAX_BATCH);
+                    if items >= wanted {
+                        gathering.started(items, Instant::now());
+                        running.push(answer_all(line.waiting.drain(..items).collect(), shelf_life, &commit));
+                        continue;
+                    }
+                    let idle = items == 0 && running.is_empty();
+                    if idle && line.closed {
+                        return;
+                    }
+                    line.ring_at = if idle { 1 } else { wanted };
+                    line.waiting.front().filter(|_| running.is_empty()).map(|first| (items, first.since))
+                };
+                let lull = gathered.map(|gathered| tokio::time::sleep(LULL).map(move |()| gathered));
                 tokio::select! {
                     Some(()) = running.next() => {}
-                    1.. = waiting.recv_many(&mut batch, space), if room => {}
-                    Some(()) = OptionFuture::from(patience) => gathering.gave_up(batch.len()),
-                    else => return,
+                    () = bell.notified() => {}
+                    Some((before, since)) = OptionFuture::from(lull) => {
+                        gathering.waited(line.lock().waiting.len() > before, since.elapsed());
+                    }
                 }
             }
         });
-        Self { queue, bytes: Arc::new(Semaphore::new(MAX_WAITING_BYTES)) }
+        batcher
     }
 
     /// Queues the item at once, or refuses it if the queue is full. It is committed even if the result is not awaited.
     pub fn submit(&self, item: I, bytes: usize) -> impl Future<Output = Result<O>> + use<I, O> {
         let (answer, answered) = oneshot::channel();
         if let Ok(_bytes) = self.bytes.clone().try_acquire_many_owned(bytes.min(MAX_WAITING_BYTES) as u32) {
-            let _ = self.queue.try_send(Waiting { item: Arc::new(item), since: Instant::now(), answer, _bytes });
+            let one = Waiting { item: Arc::new(item), since: Instant::now(), answer, _bytes };
+            if self.line.lock().join(one) {
+                self.bell.notify_one();
+            }
         }
         async { answered.await.unwrap_or_else(|_| Err(Error::unavailable("it is too far behind"))) }
+    }
+}
+
+impl<I, O> Drop for Batcher<I, O> {
+    fn drop(&mut self) {
+        self.line.lock().closed = true;
+        self.bell.notify_one();
+    }
+}
+
+impl<I, O> Line<I, O> {
+    /// Says whether to ring. A full line drops the item.
+    fn join(&mut self, one: Waiting<I, O>) -> bool {
+        if self.waiting.len() < MAX_WAITING {
+            self.waiting.push_back(one);
+        }
+        self.waiting.len() == self.ring_at
     }
 }
 
@@ -129,23 +147,5 @@ where
 impl<I, O> Waiting<I, O> {
     fn answer(self, result: Result<O>) {
         let _ = self.answer.send(result);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_company_is_waited_for() {
-        let mut gathering = Gathering::default();
-        (0..1000).for_each(|_| gathering.started(1));
-        assert_eq!(gathering.wanted(), 1);
-        (0..1000).for_each(|_| gathering.started(40));
-        assert_eq!(gathering.wanted(), MAX_GATHERED);
-        for items in (1..MAX_GATHERED).rev() {
-            gathering.gave_up(items);
-            assert!(gathering.wanted() <= items, "{items} would wait again");
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! SQL stores: a driver for each database, behind transactions and reads that are bounded in time.
 
 mod batch;
+mod gathering;
 mod migrate;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -39,9 +40,7 @@ trait Driver: Send + Sync {
     /// Runs a read that touches few rows.
     fn read<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>>;
     /// Runs a read that may take a while.
-    fn scan<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>> {
-        self.read(statement)
-    }
+    fn scan<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>>;
     /// Keeps this process's other writers out while the app writes, where the database has one lock for all.
     #[cfg(any(feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
     fn make_way(&self) -> BoxFuture<'_, Box<dyn Send + Sync>> {
