@@ -1,6 +1,7 @@
 //! The ledger's rows within one transaction, under the lock.
 
 use foldhash::{HashMap, HashSet};
+use futures_util::future::try_join;
 use oncehook_core::Mode;
 use oncehook_ledger::{Key, Kind, Link, Objects, Row};
 
@@ -28,7 +29,7 @@ pub(super) struct Rows<'a> {
     /// Every key that was looked for, and its `seq` if it has a row.
     seqs: HashMap<Key, Option<i64>>,
     /// Numbered here, which the lock makes safe, so that links need no second round trip.
-    pub last_seq: i64,
+    last_seq: i64,
     /// The ids that were searched for ahead of need.
     foreseen: HashSet<&'a str>,
     found: HashMap<Key, (i64, Vec<u8>)>,
@@ -62,8 +63,9 @@ impl<'a> Rows<'a> {
     pub async fn new(sql: &'a Sql, foreseen: HashSet<&'a str>) -> Result<Self> {
         let ids = foreseen.iter().copied().collect();
         let mut rows = Self { sql, seqs: HashMap::default(), last_seq: 0, foreseen, found: HashMap::default() };
-        rows.search(ids).await?;
-        Ok(rows)
+        let last = sql.query("select seq from oncehook_objects order by seq desc limit 1", &[]);
+        let (mut last, ()) = try_join(last, rows.search(ids)).await?;
+        Ok(Self { last_seq: last.pop().unwrap_or(0), ..rows })
     }
 
     /// Few objects share an id, and Postgres finds a list of ids faster than a list of whole keys.

@@ -34,13 +34,14 @@ impl Engine {
     /// One batch of objects whose time has come, one of a catalog change, and one unfinished erasure.
     /// Says whether more is waiting.
     pub(crate) async fn keep_ledger_up(&self) -> Result<bool> {
+        // With `exists`, Postgres would read a whole young table in the hope of an early match.
         let text = format!(
-            "select exists (select 1 from oncehook_objects where wake_at <= ?1),
-            exists (select 1 from oncehook_meta where key = ?2), exists (select 1 from oncehook_meta where {PENDING})"
+            "select (select wake_at from oncehook_objects where wake_at is not null order by wake_at limit 1),
+            exists (select 1 from oncehook_meta where key = ?1), exists (select 1 from oncehook_meta where {PENDING})"
         );
-        let now_ms = self.0.store.clock().now_ms();
-        let found = self.0.store.read::<(bool, bool, bool)>(&text, &values![now_ms, REFOLD_CURSOR]).await?.pop();
-        let (due, refolding, erasing) = found.unwrap_or_default();
+        let found = self.0.store.read::<(Option<i64>, bool, bool)>(&text, &values![REFOLD_CURSOR]).await?.pop();
+        let (wake_at, refolding, erasing) = found.unwrap_or_default();
+        let due = wake_at.is_some_and(|at| at <= self.0.store.clock().now_ms());
         let woken = if due { self.write_ledger(async |engine, sql| engine.wake_due(&sql).await).await? } else { 0 };
         if refolding {
             self.write_ledger(async |engine, sql| engine.refold_next(&sql).await).await?;

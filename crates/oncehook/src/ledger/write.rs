@@ -14,7 +14,7 @@ use crate::clock::timestamp;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::jobs::{NewJob, Route, insert_jobs};
-use crate::store::{Sql, values};
+use crate::store::Sql;
 
 const ACCOUNT_UPDATED: &str = "account.updated";
 
@@ -69,16 +69,12 @@ impl Engine {
         if entry.facts.is_empty() && entry.refold.is_empty() && entry.mentions.is_empty() {
             return Ok(Folded::default());
         }
-        let text = "select (select value from oncehook_meta where key = ?1), (select max(seq) from oncehook_objects)";
         let subjects = entry.events.iter().flat_map(|(_, reading)| &reading.subjects);
         let named = entry.mentions.iter().map(|(_, key)| &key.id).chain(subjects).map(String::as_str).collect();
         sql.lock().await?;
-        let (mut head, mut rows) =
-            try_join(sql.query::<(_, Option<i64>)>(text, &values![VERSION]), Rows::new(sql, named)).await?;
-        let (version, last_seq) = head.pop().unwrap_or_default();
+        let (version, mut rows) = try_join(sql.meta(VERSION), Rows::new(sql, named)).await?;
         let setup = self.0.books.current(sql, version).await?;
 
-        rows.last_seq = last_seq.unwrap_or(0);
         let (rules, now) = (&setup.rules, timestamp(sql.now_ms));
         let changes = if entry.repair {
             let whole = Box::pin(oncehook_ledger::restate(&mut rows, rules, now, entry.refold)).await?;
