@@ -198,7 +198,9 @@ impl Engine {
             Some(Status::Processed) => {
                 format!("{SELECT_LOGGED} where e.seq < ?2 {only} and {}", none_is("'received', 'processing', 'failed'"))
             }
-            Some(Status::Received) => from_jobs(none_is("'processing', 'failed'")),
+            Some(Status::Received) => {
+                from_jobs(format!("{STATUS} = 'received' and {}", none_is("'processing', 'failed'")))
+            }
             Some(Status::Processing) => from_jobs(format!("{STATUS} = 'processing' and {}", none_is("'failed'"))),
             Some(Status::Failed) => from_jobs(format!("j.error is not null and {STATUS} = 'failed'")),
         };
@@ -249,6 +251,7 @@ impl Engine {
         let now_ms = self.0.store.clock().now_ms();
         // The job that stands worst speaks for its event, and among equals one that will be tried again.
         let mut jobs: Vec<(i64, Owed)> = self.0.store.scan_each(&text, &seqs).await?;
+        jobs.retain(|(_, job)| !job.settled);
         jobs.sort_by_key(|(_, job)| (job.status(now_ms), job.state == 0, std::cmp::Reverse(job.due_at)));
         let mut jobs: HashMap<_, _> = jobs.into_iter().collect();
         // After the jobs, so that a status never runs ahead of the attempt that caused it.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::try_join5;
+use parking_lot::Mutex;
 
 use super::insert::promote;
 use super::job::Lease;
@@ -14,6 +14,9 @@ use crate::store::{Batcher, Sql, Store, values};
 
 /// An ending that is never recorded makes the job run again, so recording outlasts a short outage.
 const KEEP_TRYING: Duration = Duration::from_secs(30);
+/// How long, and in how large a company, an ending that nobody waits for may stay unrecorded.
+const MAX_LINGER: Duration = Duration::from_millis(50);
+const MAX_LINGERING: usize = 256;
 
 pub(super) struct Ending {
     pub lease: Arc<Lease>,
@@ -33,29 +36,58 @@ pub(super) enum Verdict {
     Released,
 }
 
-pub(super) fn batcher(store: &Store) -> Batcher<Option<Ending>, bool> {
-    let weak = store.downgrade();
-    Batcher::new(store, KEEP_TRYING, 1, move |batch: Vec<Arc<Option<Ending>>>| {
-        let store = weak();
-        async move {
-            let (store, started) = (store?, Instant::now());
-            while batch.iter().any(|ending| ending.is_some()) {
-                let batch = batch.clone();
-                match store.write(async move |sql| record(&sql, &batch).await).await {
-                    Err(Error::Unavailable(_)) if started.elapsed() < KEEP_TRYING => {
-                        tokio::time::sleep(Duration::from_millis(250)).await;
-                    }
-                    recorded => return recorded,
-                }
-            }
-            Ok(vec![true; batch.len()])
-        }
-    })
+pub(super) struct Endings {
+    /// It answers whether the last of a group has succeeded.
+    batcher: Batcher<Vec<Ending>, bool>,
+    lingering: Mutex<Vec<Ending>>,
 }
 
-/// Says for each ending whether its job has succeeded.
-async fn record(sql: &Sql, batch: &[Arc<Option<Ending>>]) -> Result<Vec<bool>> {
-    let endings = || batch.iter().filter_map(|ending| ending.as_ref().as_ref());
+impl Endings {
+    pub fn new(store: &Store) -> Arc<Self> {
+        let weak = store.downgrade();
+        let batcher = Batcher::new(store, KEEP_TRYING, 1, move |batch| keep_recording(weak(), batch));
+        Arc::new(Self { batcher, lingering: Mutex::default() })
+    }
+
+    /// Queues the ending behind all earlier ones. The future tells whether its job has succeeded.
+    pub fn record(&self, ending: Option<Ending>) -> impl Future<Output = Result<bool>> + use<> {
+        let mut lingering = self.lingering.lock();
+        lingering.extend(ending);
+        self.batcher.submit(std::mem::take(&mut lingering), 0)
+    }
+
+    /// Leaves the ending to share a transaction with many others.
+    pub fn record_soon(self: &Arc<Self>, store: &Store, ending: Ending) {
+        let mut lingering = self.lingering.lock();
+        lingering.push(ending);
+        if lingering.len() == MAX_LINGERING {
+            drop(self.batcher.submit(std::mem::take(&mut lingering), 0));
+        } else if lingering.len() == 1 {
+            let endings = self.clone();
+            store.spawn(async move {
+                tokio::time::sleep(MAX_LINGER).await;
+                drop(endings.record(None));
+            });
+        }
+    }
+}
+
+async fn keep_recording(store: Result<Store>, batch: Vec<Arc<Vec<Ending>>>) -> Result<Vec<bool>> {
+    let (store, started) = (store?, Instant::now());
+    while batch.iter().any(|group| !group.is_empty()) {
+        let batch = batch.clone();
+        match store.write(async move |sql| record(&sql, &batch).await).await {
+            Err(Error::Unavailable(_)) if started.elapsed() < KEEP_TRYING => {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            recorded => return recorded,
+        }
+    }
+    Ok(vec![true; batch.len()])
+}
+
+async fn record(sql: &Sql, batch: &[Arc<Vec<Ending>>]) -> Result<Vec<bool>> {
+    let endings = || batch.iter().flat_map(|group| group.iter());
     let streams: Vec<_> =
         endings().filter_map(|ending| Some((&*ending.lease.queue.name, ending.lease.stream.as_deref()?))).collect();
     if !streams.is_empty() {
@@ -98,13 +130,11 @@ async fn record(sql: &Sql, batch: &[Arc<Option<Ending>>]) -> Result<Vec<bool>> {
     }
     let put_back = "update oncehook_jobs set lease = null, state = r.column3, due_at = r.column4, failures = r.column5,
         error = coalesce(r.column6, error) from {table} where seq = r.column1 and lease = r.column2";
-    try_join5(
-        sql.execute_each("delete from oncehook_jobs where seq {in}", &done),
-        sql.execute_each(put_back, &owed),
-        sql.execute_each("insert into oncehook_attempts (event, job, queue, at, duration_ms, error) {rows}", &attempts),
-        sql.execute_each("delete from oncehook_attempts where event is null and job {in}", &forgotten),
-        promote(sql, streams),
-    )
-    .await?;
-    Ok(batch.iter().map(|ending| ending.as_ref().as_ref().is_none_or(succeeded)).collect())
+    sql.execute_each("delete from oncehook_jobs where seq {in}", &done).await?;
+    sql.execute_each(put_back, &owed).await?;
+    sql.execute_each("insert into oncehook_attempts (event, job, queue, at, duration_ms, error) {rows}", &attempts)
+        .await?;
+    sql.execute_each("delete from oncehook_attempts where event is null and job {in}", &forgotten).await?;
+    promote(sql, streams).await?;
+    Ok(batch.iter().map(|group| group.last().is_none_or(succeeded)).collect())
 }

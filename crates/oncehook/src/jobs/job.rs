@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::future::{Either, ready};
 use oncehook_core::{Event, Reply};
 
 use super::finish::{Ending, Verdict};
@@ -43,6 +44,9 @@ pub enum Outcome {
     Succeeded,
     /// It ran in a transaction, and has succeeded only if that settled the job's key and committed.
     Committed,
+    /// Like `Committed`, and the caller saw the key settled and the commit succeed. The answer then need not wait for
+    /// the attempt to be recorded.
+    Settled,
     /// It failed, for this reason. If its key was settled all the same, it has succeeded.
     Failed(String),
 }
@@ -121,7 +125,7 @@ impl Job {
     /// The outcome is recorded even if the answer is never awaited.
     pub fn finish(mut self, outcome: Outcome) -> impl Future<Output = Reply> + Send + 'static {
         let known = match &outcome {
-            Outcome::Succeeded => Some(true),
+            Outcome::Succeeded | Outcome::Settled => Some(true),
             Outcome::Committed => None,
             Outcome::Failed(_) => Some(false),
         };
@@ -146,10 +150,11 @@ impl Job {
 
     /// Queues the ending to be recorded. The future tells whether the job has succeeded.
     pub(crate) fn end(&mut self, outcome: Option<Outcome>) -> impl Future<Output = Result<bool>> + use<> {
+        let may_linger = matches!(outcome, Some(Outcome::Settled)) && self.lease.event.is_some();
         let verdict = match outcome {
             None => Verdict::Released,
             Some(Outcome::Succeeded) => Verdict::Succeeded,
-            Some(Outcome::Committed) => self.failure(
+            Some(Outcome::Committed | Outcome::Settled) => self.failure(
                 "the handler returned, but its transaction did not settle the key: settle it there, and let a failed \
                  statement's error through"
                     .into(),
@@ -158,8 +163,15 @@ impl Job {
         };
         self.ended = true;
         let (jobs, lease) = (&self.engine.0.jobs, self.lease.clone());
-        jobs.held.lock().remove(&(lease.seq, lease.token));
-        jobs.endings.submit(Some(Ending { took: lease.started.elapsed(), lease, verdict }), 0)
+        let mut held = jobs.held.lock();
+        held.remove(&(lease.seq, lease.token));
+        let ending = Ending { took: lease.started.elapsed(), lease, verdict };
+        // The last job to end waits for all, so a process that freezes or exits when it is idle leaves none behind.
+        if may_linger && !held.is_empty() {
+            jobs.endings.record_soon(&self.engine.0.store, ending);
+            return Either::Left(ready(Ok(true)));
+        }
+        Either::Right(jobs.endings.record(Some(ending)))
     }
 
     fn failure(&self, mut error: String) -> Verdict {

@@ -10,9 +10,21 @@ use crate::events::{Attempt, Status};
 use crate::page::{Page, Window};
 use crate::store::{row, values};
 
+/// Whether job `j` is a handler's that has committed, and only waits for its attempt to be recorded.
+macro_rules! settled {
+    () => {
+        "(j.lease is not null and j.queue like 'handler:%'
+            and (select 1 from oncehook_settled s where s.key = j.key) is not null)"
+    };
+}
+
 /// The [`Status`] of job `j` at the time `?1`, as text.
-pub(crate) const STATUS: &str = "case when j.lease is not null and j.due_at > ?1 then 'processing'
-    when j.error is not null then 'failed' else 'received' end";
+pub(crate) const STATUS: &str = concat!(
+    "case when ",
+    settled!(),
+    " then 'processed' when j.lease is not null and j.due_at > ?1 then 'processing'
+    when j.error is not null then 'failed' else 'received' end"
+);
 
 row! {
     /// The columns of [`Owed::COLUMNS`].
@@ -21,15 +33,17 @@ row! {
         lease: Option<i64>,
         due_at: i64,
         error: Option<String>,
+        settled: bool,
     }
 }
 
 impl Owed {
-    pub const COLUMNS: &str = "j.state, j.lease, j.due_at, j.error";
+    pub const COLUMNS: &str = concat!("j.state, j.lease, j.due_at, j.error, ", settled!());
 
     /// Agrees with [`STATUS`].
     pub fn status(&self, now_ms: i64) -> Status {
         match self {
+            Self { settled: true, .. } => Status::Processed,
             Self { lease: Some(_), .. } if self.due_at > now_ms => Status::Processing,
             Self { error: Some(_), .. } => Status::Failed,
             _ => Status::Received,
@@ -103,7 +117,7 @@ impl Engine {
     pub async fn jobs(&self, filter: &JobFilter) -> Result<Page<JobRecord>> {
         let window = Window::<1>::new(filter.limit, filter.cursor.as_deref())?;
         let status = match filter.status.as_deref() {
-            None => String::new(),
+            None => concat!("and not ", settled!()).into(),
             Some("dead") => "and j.error is not null and j.state = 2".into(),
             Some("failed") => format!("and j.error is not null and {STATUS} = 'failed'"),
             Some(status @ ("received" | "processing")) => format!("and {STATUS} = '{status}'"),

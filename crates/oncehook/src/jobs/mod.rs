@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(crate) use self::claim::Handling;
-use self::finish::Ending;
+use self::finish::Endings;
 pub(crate) use self::insert::{NewJob, insert_jobs, job_key};
 use self::job::Held;
 pub(crate) use self::job::MAX_RUN;
@@ -28,7 +28,7 @@ pub(crate) use self::queue::{Queue, Retry, Route};
 pub use self::replay_failed::{ReplayFilter, Replayed};
 use crate::clock::millis;
 use crate::error::Result;
-use crate::store::{Batcher, Store};
+use crate::store::Store;
 
 /// The queues that an engine runs, and the leases that it holds.
 pub(crate) struct Jobs {
@@ -37,8 +37,7 @@ pub(crate) struct Jobs {
     pub own: Lane,
     /// By job and token.
     held: Mutex<HashMap<(i64, i64), Held>>,
-    /// `None` only marks a place in the line.
-    endings: Batcher<Option<Ending>, bool>,
+    endings: Arc<Endings>,
 }
 
 /// Queues that one loop serves.
@@ -75,7 +74,7 @@ impl Jobs {
             lanes: queues.into_iter().map(lane).collect(),
             own,
             held: Mutex::default(),
-            endings: finish::batcher(store),
+            endings: Endings::new(store),
         }
     }
 
@@ -99,6 +98,6 @@ impl Jobs {
 
     /// Returns once every job that has ended is recorded.
     pub async fn flush(&self) -> Result<()> {
-        self.endings.submit(None, 0).await.map(drop)
+        self.endings.record(None).await.map(drop)
     }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use oncehook_core::{Event, PROVIDERS};
 use serde::de::DeserializeOwned;
 use wildmatch::WildMatch;
 
 use crate::error::{Error, Result};
-use crate::jobs::{MAX_RUN, Work};
+use crate::jobs::{MAX_RUN, Outcome, Work};
 use crate::store::Store;
 
 /// A task that a transactional handler queued.
@@ -74,7 +74,7 @@ pub trait Handler<Input, S, Shape>: Send + Sync + 'static {
     fn erase(self, storage: &S) -> Erased<Input>;
 }
 
-pub type Erased<Input> = Arc<dyn Fn(Input, Call) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
+pub type Erased<Input> = Arc<dyn Fn(Input, Call) -> BoxFuture<'static, anyhow::Result<Outcome>> + Send + Sync>;
 
 /// What a transaction needs to know of the attempt. A claim store has none of it.
 #[derive(Default)]
@@ -101,7 +101,7 @@ where
     Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
 {
     fn erase(self, _: &S) -> Erased<Input> {
-        Arc::new(move |input, _| Box::pin(self(input)))
+        Arc::new(move |input, _| Box::pin(self(input).map_ok(|()| Outcome::Succeeded)))
     }
 }
 
@@ -139,7 +139,7 @@ impl<Input> Routes<Input> {
     }
 
     /// Runs the handler for `name`. A panic, or a run with no end, is an error like any other.
-    pub async fn run(&self, name: &str, input: Input, call: Call) -> anyhow::Result<()> {
+    pub async fn run(&self, name: &str, input: Input, call: Call) -> anyhow::Result<Outcome> {
         // Another version of the app queued it. Failing keeps the job, for that version or for a replay.
         let handler = self.find(name).with_context(|| format!("this process has no handler for {name:?}"))?;
         let running = AssertUnwindSafe(async { handler(input, call).await }).catch_unwind();
@@ -198,7 +198,7 @@ impl Dispatch {
         &self.events.iter().find(|(name, _)| name == source).expect("each source has routes").1
     }
 
-    pub async fn run(&self, work: Work, call: Call) -> anyhow::Result<()> {
+    pub async fn run(&self, work: Work, call: Call) -> anyhow::Result<Outcome> {
         let key = || call.key.clone();
         match work {
             Work::Event(event) => self.of_source(&event.source).run(&event.kind.clone(), event, call).await,

@@ -219,7 +219,7 @@ impl Runner {
     async fn run(&self, job: Job) -> Reply {
         let (store, tasks) = (Some(self.engine.0.store.clone()), Some(self.tasks.clone()));
         let result = self.dispatch.run(job.work().clone(), Call { key: job.key().into(), store, tasks }).await;
-        job.finish(result.map_or_else(|error| Outcome::Failed(format!("{error:#}")), |()| Outcome::Succeeded)).await
+        job.finish(result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))).await
     }
 }
 

@@ -12,6 +12,7 @@ use super::dialect::Database;
 use super::handler::{Call, Erased, Handler, Tasks};
 use super::storage::{Backend, Open, SqlStorage, Storage};
 use crate::error::Result;
+use crate::jobs::Outcome;
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
@@ -107,7 +108,9 @@ where
         let shared = Arc::new((self, pool.clone()));
         Arc::new(move |input, call| {
             let shared = shared.clone();
-            Box::pin(async move { transact(&shared.1, call, |tx| shared.0(input, tx)).await })
+            Box::pin(
+                async move { transact(&shared.1, call, |tx| shared.0(input, tx)).await.map(|()| Outcome::Settled) },
+            )
         })
     }
 }

@@ -43,6 +43,65 @@ mod crashes {
     }
 }
 
+mod settled {
+    use oncehook::{Begun, EventFilter, Outcome, Status};
+
+    use crate::store::instance;
+    use crate::support::*;
+
+    suite!(sql: a_settled_event_is_processed_at_once, attempts_are_recorded_beside_a_job_that_runs_on);
+
+    /// An instance, and the jobs of three events whose requests it has not answered yet.
+    async fn three_running(db: &Db) -> (oncehook::testing::TestKit, [oncehook::Job; 3]) {
+        let kit = instance(db, |hook| hook.fallback(async |_: oncehook::Event| Ok(())));
+        let mut jobs = Vec::new();
+        for id in ["evt_1", "evt_2", "evt_3"] {
+            let Begun::Run(job) = kit.log().receive("stripe", kit.request(event(id, "paid"))).await else { panic!() };
+            jobs.push(job);
+        }
+        (kit, jobs.try_into().unwrap())
+    }
+
+    async fn settle(db: &Db, job: &oncehook::Job) -> Result {
+        db.execute(&format!("insert into oncehook_settled values ('{}')", job.key())).await
+    }
+
+    async fn a_settled_event_is_processed_at_once(db: &Db) -> Result {
+        let (kit, [first, second, last]) = three_running(db).await;
+        settle(db, &first).await?;
+        let record = kit.record("stripe", "evt_1").await;
+        assert_eq!((record.status, record.next_attempt_at), (Status::Processed, None));
+        assert_eq!(kit.owed().await.len(), 2);
+        for (status, count) in [(Status::Processed, 1), (Status::Processing, 2), (Status::Received, 0)] {
+            let filter = EventFilter { status: Some(status), ..EventFilter::default() };
+            assert_eq!(kit.log().events(&filter).await?.data.len(), count, "{status:?}");
+        }
+
+        for job in [&second, &last] {
+            settle(db, job).await?;
+        }
+        for job in [first, second, last] {
+            assert_eq!(word(&job.finish(Outcome::Settled).await), "accepted");
+        }
+        // The last answer has waited for all.
+        assert_eq!((db.count("oncehook_attempts where error is null").await, db.count("oncehook_jobs").await), (3, 0));
+        Ok(())
+    }
+
+    async fn attempts_are_recorded_beside_a_job_that_runs_on(db: &Db) -> Result {
+        let (kit, [honest, mistaken, _running]) = three_running(db).await;
+        settle(db, &honest).await?;
+        for job in [honest, mistaken] {
+            job.finish(Outcome::Settled).await;
+        }
+        until("both are recorded", async || db.count("oncehook_attempts").await == 2).await;
+        assert_eq!(kit.record("stripe", "evt_1").await.status, Status::Processed);
+        let mistaken = kit.record("stripe", "evt_2").await;
+        assert!(mistaken.status == Status::Failed && mistaken.next_attempt_at.is_some(), "its work is still owed");
+        Ok(())
+    }
+}
+
 async fn an_event_goes_through_its_statuses(rig: &Rig) -> Result {
     let (kit, name) = (rig.kit(), &rig.setup.name);
     let Begun::Run(job) = kit.log().receive(name, kit.request(event("evt_1", "wait.fail"))).await else { panic!() };

@@ -1,6 +1,6 @@
 use futures_util::FutureExt;
-use napi::Env;
-use napi::bindgen_prelude::{Buffer, PromiseRaw};
+use napi::bindgen_prelude::{Buffer, PromiseRaw, within_runtime_if_available};
+use napi::{Either, Env};
 use napi_derive::napi;
 use oncehook::{Claim, Event, Outcome, Work};
 use oncehook_bridge::{EventHead, Failure};
@@ -71,21 +71,30 @@ impl Job {
         Ok(body.to_vec().into())
     }
 
-    /// Records the outcome, and gives the reply. A transactional handler has succeeded only if it settled its key.
+    /// Records the outcome, and gives the reply, at once if it need not wait. A transactional handler has succeeded only
+    /// if it settled its key, and `settled` says that it was seen to.
     #[napi]
     pub fn finish<'env>(
         &mut self,
         env: &'env Env,
         transactional: bool,
+        settled: bool,
         error: Option<String>,
-    ) -> napi::Result<PromiseRaw<'env, String>> {
-        let reply = match self.0.take().ok_or_else(finished)? {
-            Lease::Claimed(claim, _) => claim.finish(error.is_none()).boxed(),
-            Lease::Stored(job) => {
+    ) -> napi::Result<Either<String, PromiseRaw<'env, String>>> {
+        let reply = match (self.0.take().ok_or_else(finished)?, error) {
+            (Lease::Claimed(claim, _), error) => claim.finish(error.is_none()).boxed(),
+            (Lease::Stored(job), None) if settled => {
+                let mut reply = job.finish(Outcome::Settled).boxed();
+                match within_runtime_if_available(|| (&mut reply).now_or_never()) {
+                    Some(reply) => return json(&reply).map(Either::A),
+                    None => reply,
+                }
+            }
+            (Lease::Stored(job), error) => {
                 let returned = if transactional { Outcome::Committed } else { Outcome::Succeeded };
                 async move { job.finish(error.map_or(returned, Outcome::Failed)).await }.boxed()
             }
         };
-        env.spawn_future(async move { json(&reply.await) })
+        env.spawn_future(async move { json(&reply.await) }).map(Either::B)
     }
 }
