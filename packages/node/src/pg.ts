@@ -1,4 +1,5 @@
 import { OncehookError } from "./errors.js";
+import { Relay, type Successor } from "./relay.js";
 import { type Settling, type Transactional, transactional } from "./transactions.js";
 
 /** What is used of node-postgres's `PoolClient`. */
@@ -32,21 +33,26 @@ function isOvertaken(error: unknown): boolean {
  * webhook({ provider, idempotency: postgres(), handler: transaction(async (event, { tx }) => tx.query("…")) });
  */
 export function pgTransaction<Client extends PgClient>(pool: PgPool<Client>): Transactional<Client> {
+  const relay = new Relay(() => pool.connect());
   const settling: Settling<Client> = async (key, work) => {
-    const client = await pool.connect();
-    let broken = false;
+    const turn = await relay.take();
+    const { client } = turn;
+    let successor: Successor<Client> | undefined;
+    let [committed, broken] = [false, false];
     // With no listener, a connection lost between two queries would end the process.
     const lose = () => {
       broken = true;
     };
     client.on("error", lose);
     try {
-      await client.query("begin");
+      if (turn.earlier === 0) await client.query("begin");
       await work(client);
       // `oncehook.settle` and the commit in one round trip: a key that is settled already fails the insert.
       // The savepoint fails if the handler has ended the transaction, whose writes may then be lost.
-      const settle = `insert into oncehook.settled values (${client.escapeLiteral(key)})`;
-      await client.query(`savepoint oncehook; release oncehook; ${settle}; commit`);
+      const commit = `insert into oncehook.settled values (${client.escapeLiteral(key)}); savepoint oncehook; commit`;
+      successor = relay.successor(turn);
+      await client.query(successor ? `${commit}; begin` : commit);
+      committed = true;
     } catch (error) {
       await client.query("rollback").catch(lose);
       if (Object(error).code === NO_TRANSACTION) {
@@ -55,7 +61,9 @@ export function pgTransaction<Client extends PgClient>(pool: PgPool<Client>): Tr
       if (!isOvertaken(error)) throw error;
     } finally {
       client.off("error", lose);
-      client.release(broken);
+      const passed = successor !== undefined && committed && !broken;
+      if (!passed) client.release(broken);
+      successor?.(passed ? client : undefined);
     }
   };
   return transactional(settling, async (client, text, values) => (await client.query(text, values)).rows);

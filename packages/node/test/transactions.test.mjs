@@ -10,6 +10,7 @@ import { pgTransaction } from "oncehook/pg";
 import { prismaTransaction } from "oncehook/prisma";
 import { memory, postgres, sqlite } from "oncehook/stores";
 import { story } from "oncehook/testing";
+import pg from "pg";
 import { PrismaClient } from "./generated/prisma/index.js";
 import {
   captureLog,
@@ -122,6 +123,60 @@ for (const [name, client] of Object.entries(CLIENTS)) {
     });
   });
 }
+
+describe("node-postgres, when handlers outnumber the pool", needs("TEST_POSTGRES_URL"), () => {
+  /** Sends events with these ids through one connection, which is busy until all their handlers wait for it. */
+  async function crowd(t, ids, work) {
+    const { url, hook, write, effects } = await setUp(t);
+    const pool = new pg.Pool({ connectionString: url, max: 1 }).on("error", () => {});
+    defer(t, () => pool.end());
+    const handler = pgTransaction(pool)(async ({ id }, context) => {
+      await write(context.tx, id);
+      await work(id, context, pool);
+    });
+    const [route, busy, answers] = [hook(handler, { background: false }), await pool.connect(), []];
+    for (const id of ids) {
+      answers.push(route(request(newEvent({ id }))));
+      await until(() => pool.waitingCount === answers.length);
+    }
+    busy.release();
+    const statuses = (await Promise.all(answers)).map(({ status }) => status);
+    await until(() => pool.waitingCount === 0 && pool.idleCount === pool.totalCount);
+    const { rows } = await pool.query("select now() = statement_timestamp() as fresh");
+    assert.ok(rows[0].fresh, "the pool has a client in a transaction");
+    return { statuses, effects: await effects() };
+  }
+
+  const FAULTS = {
+    throws: () => Promise.reject(new Error("declined")),
+    "swallows an error": (tx) => tx.query("select 1 / 0").catch(() => {}),
+    "ends its transaction": (tx) => tx.query("rollback"),
+    "loses its connection": (tx) => tx.query("select pg_terminate_backend(pg_backend_pid())").catch(() => {}),
+    "fails at its commit": (tx) =>
+      tx.query("create temp table twice (n int unique initially deferred); insert into twice values (1), (1)"),
+  };
+  for (const [name, fault] of Object.entries(FAULTS)) {
+    test(`one that ${name} fails alone`, async (t) => {
+      const outcome = await crowd(t, ["a", "b", "c", "d"], (id, { tx }) => id === "b" && fault(tx));
+      assert.deepEqual(outcome, { statuses: [200, 500, 200, 200], effects: ["a", "c", "d"] });
+    });
+  }
+
+  test("each has a transaction of its own, and the app's queries get their turn", async (t) => {
+    const ids = Array.from({ length: 20 }, (_, n) => `evt_${n}`);
+    const [transactions, order] = [new Set(), []];
+    const { statuses } = await crowd(t, ids, async (id, { tx }, pool) => {
+      const { rows } = await tx.query("select txid_current() as id, current_setting('app.user', true) as user");
+      assert.ok(!rows[0].user);
+      await tx.query("select set_config('app.user', $1, true)", [id]);
+      transactions.add(rows[0].id);
+      if (order.length === 0) pool.on("release", () => order.push("release"));
+      order.push(id);
+    });
+    assert.deepEqual([new Set(statuses), transactions.size], [new Set([200]), 20]);
+    assert.deepEqual(order.slice(0, 9), [...ids.slice(0, 8), "release"]);
+  });
+});
 
 describe("any client", needs("TEST_POSTGRES_URL"), () => {
   test("a manual transaction succeeds only if it commits its key", async (t) => {
