@@ -52,26 +52,34 @@ export function text(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
-/** Many handlers look only at the type, so the body is decoded when asked for. */
+const DECODED = Symbol("decoded");
+type Decoding = WebhookEvent & { [DECODED]: { raw?: string; payload?: unknown } };
+
+function raw(this: Decoding): string {
+  this[DECODED].raw ??= text(this.bytes);
+  return this[DECODED].raw;
+}
+
+function payload(this: Decoding): unknown {
+  try {
+    this[DECODED].payload ??= JSON.parse(this.raw);
+    return this[DECODED].payload;
+  } catch {
+    return null;
+  }
+}
+
+/**
+ * Many handlers look only at the type, so the body is decoded when asked for. All events share the getters: closures
+ * would keep each payload alive until a full collection.
+ */
 export function toEvent(head: EventHead, bytes: Uint8Array): WebhookEvent {
-  let raw: string | undefined;
-  let payload: unknown;
-  const event = {
-    ...head,
-    get raw() {
-      raw ??= text(bytes);
-      return raw;
-    },
-    get payload() {
-      try {
-        payload ??= JSON.parse(event.raw);
-      } catch {
-        payload = null;
-      }
-      return payload;
-    },
-  };
-  return Object.defineProperty(event, "bytes", { value: bytes }) as WebhookEvent;
+  return Object.defineProperties({ ...head } as WebhookEvent, {
+    raw: { get: raw, enumerable: true },
+    payload: { get: payload, enumerable: true },
+    bytes: { value: bytes },
+    [DECODED]: { value: {} },
+  });
 }
 
 /** Where a context keeps its `Run`. Only a job in Postgres has one. */
