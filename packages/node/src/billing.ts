@@ -4,7 +4,7 @@ import { OncehookError } from "./errors.js";
 import type { Handler, Tasks, WebhookEvent } from "./handlers.js";
 import { lazy } from "./host.js";
 import { locate, type Route, route } from "./http.js";
-import { type Ledger, NOTICE_TYPES, type NoticeHandlers, type Product } from "./ledger.js";
+import type { Ledger, NoticeHandlers, Product } from "./ledger.js";
 import { claimName, defaultStore, functions, sourceSettings } from "./options.js";
 import type { Mode, Provider } from "./providers.js";
 import { type Mounted, serveRoutes } from "./routes.js";
@@ -65,11 +65,6 @@ const NO_NOTICE_NAMES = ["stripe", "lemonsqueezy", "paddle", "revenuecat"];
 /** An event that no handler matches is answered 200 and never comes again, so a key that cannot match is refused. */
 function findHandlers({ on, events, tasks, sources }: BillingOptions): Handlers {
   const handlers: Handlers = { events: new Map(), notices: functions("on", on), tasks: functions("tasks", tasks) };
-  for (const type of handlers.notices.keys()) {
-    if (NOTICE_TYPES.includes(type)) continue;
-    const advice = `Notices are ${NOTICE_TYPES.join(", ")}. A provider's own types go under \`events\`.`;
-    throw new OncehookError("setup", `\`on\` has ${JSON.stringify(type)}, which is no notice. ${advice}`);
-  }
   for (const [key, handler] of functions("events", events)) {
     const [, source, type] = /^([^:]+):(\*|[^*?,]+)$/.exec(key) ?? [];
     if (!source || !type || type !== type.trim()) {

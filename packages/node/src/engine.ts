@@ -1,6 +1,7 @@
 // The native engine on a SQL store, with the app's handlers for its jobs.
 
 import { host } from "#host";
+import { Arrivals } from "./arrivals.js";
 import { describe, logError, OncehookError, result, rethrow, warn } from "./errors.js";
 import {
   type Context,
@@ -62,6 +63,7 @@ const MAX_API_BODY = 1 << 20;
 export class Engine {
   readonly #native: Native;
   readonly #engine: NativeEngine;
+  readonly #arrivals: Arrivals;
   readonly #handlers: Handlers;
   readonly #postgres: boolean;
   readonly #worker: Worker;
@@ -90,6 +92,7 @@ export class Engine {
     const engine = new native.Engine(JSON.stringify(options));
     this.#native = native;
     this.#engine = engine;
+    this.#arrivals = new Arrivals(engine);
     this.#handlers = handlers;
     this.#postgres = /^postgres/i.test(database);
     this.store = () => database;
@@ -106,7 +109,7 @@ export class Engine {
   async receive(source: string, request: Incoming): Promise<Reply> {
     const body = await readBody(this.#native, request, this.#engine.maxBody(source));
     if ("status" in body) return body;
-    const begun = await this.#engine.begin(source, request.method, request.headers, body.bytes, body.size);
+    const begun = await this.#arrivals.begin(source, request, body);
     const reply: Reply = typeof begun === "string" ? JSON.parse(begun) : await this.#run(begun, body.bytes, true);
     if (reply.status !== 200) this.#log();
     // A request that anyone could have sent starts no work.
@@ -175,7 +178,7 @@ export class Engine {
       logError(`the handler failed on ${what} (key ${key}, attempt ${attempt}):`, error);
       failure = describe(error);
     }
-    const reply = JSON.parse(await job.finish(run.transactional, failure));
+    const reply = JSON.parse(await job.finish(run.transactional, run.settled, failure));
     if (inRequest && run.queuedTask) this.#worker.afterRequest(true);
     return reply;
   }

@@ -14,9 +14,13 @@ export interface Native extends Core {
   takeWarnings(): string[];
 }
 
+/** The reply as JSON, or a job to run. */
+export type Begun = string | NativeJob;
+
 export interface NativeEngine {
   maxBody(source: string): number;
-  begin(source: string, method: string, headers: string, body: Uint8Array, size: number): Promise<string | NativeJob>;
+  begin(ticket: number, source: string, method: string, headers: string, body: Uint8Array, size: number): void;
+  collect(): Promise<[ticket: number, Begun][]>;
   woken(): boolean;
   claim(limit: number): Promise<NativeJob[]>;
   upkeep(budgetMs: number): Promise<void>;
@@ -28,13 +32,13 @@ export interface NativeEngine {
 
 export interface RedisGate {
   maxBody(): number;
-  begin(request: string, body: Uint8Array): Promise<string | NativeJob>;
+  begin(request: string, body: Uint8Array): Promise<Begun>;
 }
 
 export interface NativeJob {
   describe(): string;
   body(): Uint8Array;
-  finish(transactional: boolean, error: string | undefined): Promise<string>;
+  finish(transactional: boolean, settled: boolean, error: string | undefined): Promise<string> | string;
 }
 
 export interface Host {
@@ -44,6 +48,8 @@ export interface Host {
   native(feature: string): Promise<Native>;
   /** Runs `work` once the response is on its way, and keeps a serverless instance awake for it. */
   afterResponse(work: () => Promise<void>): void;
+  /** Runs `work` once the event loop has seen to all that is ready now. */
+  afterTurn(work: () => void): void;
 }
 
 export const NO_BODY = new Uint8Array(0);

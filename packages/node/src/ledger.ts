@@ -186,22 +186,6 @@ export interface Notices {
   "payout.failed": Payout;
 }
 
-export const NOTICE_TYPES: readonly string[] = [
-  "entitlement.granted",
-  "entitlement.revoked",
-  "entitlement.updated",
-  "order.paid",
-  "order.held",
-  "order.failed",
-  "order.refunded",
-  "order.disputed",
-  "order.updated",
-  "subscription.unmatched",
-  "account.updated",
-  "payout.paid",
-  "payout.failed",
-] satisfies (keyof Notices)[];
-
 export interface NoticeContext extends Context {
   readonly type: keyof Notices;
   /** When the ledger changed. */

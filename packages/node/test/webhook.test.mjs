@@ -60,6 +60,20 @@ for (const [name, store] of Object.entries({
       assert.deepEqual({ ...events[0] }, { ...head, payload, raw: JSON.stringify(payload) });
     });
 
+    test("a crowd's requests each get their own answer, even under fake timers", async (t) => {
+      const { hook, events } = make(t);
+      await hook(request(newEvent()));
+      t.mock.timers.enable({ apis: ["setImmediate"] });
+      const payloads = Array.from({ length: 100 }, () => newEvent());
+      const answers = await Promise.all(payloads.map(async (payload) => (await hook(request(payload))).json()));
+      t.mock.timers.reset();
+      assert.deepEqual(
+        answers,
+        payloads.map(({ id }) => ({ status: "accepted", id })),
+      );
+      assert.equal(events.filter(({ id, payload }) => id === payload.id).length, 101);
+    });
+
     test("a handler that returns an error's Response has failed", async (t) => {
       captureLog(t);
       const statuses = [500, 200];

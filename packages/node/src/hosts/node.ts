@@ -29,4 +29,4 @@ function afterResponse(work: () => Promise<void>): void {
   vercel?.get?.()?.waitUntil?.(done);
 }
 
-export const host: Host = { edge: false, core: native, native, afterResponse };
+export const host: Host = { edge: false, core: native, native, afterResponse, afterTurn: (work) => setImmediate(work) };

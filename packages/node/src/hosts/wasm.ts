@@ -37,5 +37,6 @@ export function wasmHost(module: WebAssembly.Module): Host {
       );
     },
     afterResponse: (work) => void work(),
+    afterTurn: (work) => work(),
   };
 }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -9,13 +10,14 @@ use http_body_util::Full;
 use napi::bindgen_prelude::PromiseRaw;
 use napi::{Either, Env};
 use napi_derive::napi;
-use oncehook::ledger::{Billing, Product};
-use oncehook::{Begun, Mode, Store};
+use oncehook::ledger::{Billing, NOTICE_TYPES, Product};
+use oncehook::{Begun, Mode, Reply, Store};
 use oncehook_bridge::{Failure, SourceOptions, header_map, parse};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use crate::job::Job;
+use crate::outbox::Outbox;
 use crate::routes::{self, Answer};
 use crate::{failed, json, ledger, thrown};
 
@@ -67,6 +69,11 @@ impl Shared {
     fn new(options: Options) -> napi::Result<Self> {
         let sources = options.sources.into_values().map(SourceOptions::build);
         let sources = sources.collect::<Result<Vec<_>, _>>().map_err(thrown)?;
+        // The engine would take a glob too, which finds no handler here.
+        if let Some(kind) = options.on.iter().find(|kind| !NOTICE_TYPES.contains(&kind.as_str())) {
+            let advice = format!("Notices are {}. A provider's own types go under `events`.", NOTICE_TYPES.join(", "));
+            return Err(thrown(Failure::new("setup", format!("`on` has {kind:?}, which is no notice. {advice}"))));
+        }
         let store = shared_store(&options.database).map_err(failed)?;
         let mut builder = oncehook::Engine::builder(Store::clone(&store)).mode(options.mode).handle_notices(options.on);
         builder = sources.into_iter().fold(builder, |builder, source| builder.source(source));
@@ -99,18 +106,22 @@ impl Shared {
 
 /// Sources, handlers' names and a SQL store.
 #[napi]
-pub struct Engine(Option<Arc<Shared>>);
+pub struct Engine {
+    shared: Option<Arc<Shared>>,
+    begun: Arc<Outbox<Either<String, Job>>>,
+}
 
 #[napi]
 impl Engine {
     /// Checks the options. It connects on first use.
     #[napi(constructor, catch_unwind)]
     pub fn new(options: String) -> napi::Result<Self> {
-        Ok(Self(Some(Arc::new(Shared::new(parse(options.as_bytes(), "setup").map_err(thrown)?)?))))
+        let shared = Shared::new(parse(options.as_bytes(), "setup").map_err(thrown)?)?;
+        Ok(Self { shared: Some(Arc::new(shared)), begun: Outbox::new() })
     }
 
     fn shared(&self) -> napi::Result<Arc<Shared>> {
-        self.0.clone().ok_or_else(|| thrown(Failure::new("closed", "the engine was closed")))
+        self.shared.clone().ok_or_else(|| thrown(Failure::new("closed", "the engine was closed")))
     }
 
     /// A source's largest body, in bytes.
@@ -119,34 +130,44 @@ impl Engine {
         Ok(self.shared()?.engine.source(&source).map_or(0, oncehook::Source::max_body) as f64)
     }
 
-    /// Verifies and stores. Gives the reply, or a job to run. Over the limit, `size` stands in for the body.
+    /// Starts to verify and store a webhook. Over the limit, `size` stands in for the body.
     #[napi(catch_unwind)]
-    pub fn begin<'env>(
+    pub fn begin(
         &self,
-        env: &'env Env,
+        ticket: u32,
         source: String,
         method: String,
         headers: String,
         body: &[u8],
         size: f64,
-    ) -> napi::Result<PromiseRaw<'env, Either<String, Job>>> {
+    ) -> napi::Result<()> {
         let (shared, body) = (self.shared()?, Bytes::copy_from_slice(body));
-        env.spawn_future(async move {
+        let begun = async move {
             let mut request = http::Request::new(Full::new(body));
             *request.method_mut() = method.parse().unwrap_or_default();
             *request.headers_mut() = header_map(&headers);
             let _ = request.headers_mut().try_insert(CONTENT_LENGTH, (size as u64).into());
-            match shared.engine.receive(&source, request).await {
-                Begun::Answer(reply) => json(&reply).map(Either::A),
-                Begun::Run(job) => Ok(Either::B(job.into())),
+            shared.engine.receive(&source, request).await
+        };
+        self.begun.clone().run(ticket, async {
+            match AssertUnwindSafe(begun).catch_unwind().await.unwrap_or_else(|_| Begun::Answer(Reply::unavailable())) {
+                Begun::Answer(reply) => Either::A(json(&reply).expect("a reply is text and numbers")),
+                Begun::Run(job) => Either::B(job.into()),
             }
-        })
+        });
+        Ok(())
+    }
+
+    /// The tickets of at least one `begin`, each with its reply or a job to run.
+    #[napi]
+    pub fn collect<'env>(&self, env: &'env Env) -> napi::Result<PromiseRaw<'env, Vec<(u32, Either<String, Job>)>>> {
+        self.begun.clone().collect(env)
     }
 
     /// Whether this engine may have made a job due since the last call.
     #[napi]
     pub fn woken(&self) -> bool {
-        self.0.as_ref().is_some_and(|shared| shared.engine.woken().now_or_never().is_some())
+        self.shared.as_ref().is_some_and(|shared| shared.engine.woken().now_or_never().is_some())
     }
 
     /// Takes up to `limit` due jobs.
@@ -196,7 +217,7 @@ impl Engine {
     /// Saves what is only in memory. The connections close once no engine uses them.
     #[napi]
     pub fn close<'env>(&mut self, env: &'env Env) -> napi::Result<PromiseRaw<'env, ()>> {
-        let shared = self.0.take();
+        let shared = self.shared.take();
         env.spawn_future(async move {
             if let Some(shared) = shared {
                 shared.engine.close().await;

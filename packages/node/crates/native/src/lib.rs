@@ -8,6 +8,7 @@ mod engine;
 mod job;
 mod ledger;
 mod log;
+mod outbox;
 mod redis;
 mod routes;
 
