@@ -78,6 +78,15 @@ function findHandlers({ on, events, tasks, sources }: BillingOptions): Handlers 
   return handlers;
 }
 
+/** JSON would leave out what an unset variable gives, and buyers would silently get nothing. */
+function refuseUndefined(value: unknown, path: string): void {
+  if (value === undefined) {
+    throw new OncehookError("setup", `\`${path}\` is undefined: check that its variable is set here, or leave it out`);
+  }
+  if (typeof value !== "object") return;
+  for (const [key, inner] of Object.entries(value ?? {})) refuseUndefined(inner, `${path}.${key}`);
+}
+
 async function open(options: BillingOptions): Promise<Mounted & { releaseNames(): void }> {
   await host.native("The ledger");
   const { database: _store, on: _on, events: _events, tasks: _tasks, basePath, ...rest } = options;
@@ -86,6 +95,7 @@ async function open(options: BillingOptions): Promise<Mounted & { releaseNames()
   if (named.length === 0) throw new OncehookError("setup", "`sources` is empty: add { stripe: stripe({ secret }) }");
   const sources = Object.fromEntries(named.map(([name, provider]) => [name, sourceSettings(provider, name)]));
   const settings = { ...rest, sources, products: options.products ?? {} };
+  refuseUndefined(settings.products, "products");
   const engine = await Engine.open(findStore(options), settings, findHandlers(options));
   let releases: (() => void)[] | undefined;
   return {

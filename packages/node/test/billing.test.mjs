@@ -126,6 +126,8 @@ test("a slip in an argument is a typed error, and grants nothing", async (t) => 
 test("a wrong option is named", async (t) => {
   const cases = [
     [{ database: undefined }, /`database` is undefined/],
+    [{ products: { pro: { stripe: undefined } } }, /`products.pro.stripe` is undefined/],
+    [{ products: { book: { prices: { usd: undefined } } } }, /`products.book.prices.usd` is undefined/],
     [{ database: memory() }, /postgres\(\), sqlite\(\)/],
     [{ sources: {} }, /`sources` is empty/],
     [{ on: { "order.payed"() {} } }, /order\.payed.*order\.paid/],
