@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use futures_util::future::try_join;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, RowStream, Statement};
+use tokio_postgres::{Client, Row, Statement};
 
 use super::direct::is_direct;
 use super::tls::Server;
@@ -51,13 +52,14 @@ impl Connection {
     }
 
     /// Runs a statement in one round trip. The first poll sends it.
-    pub async fn query(&self, text: String, parameters: Vec<Parameter<'_>>) -> Result<RowStream> {
+    pub async fn query(&self, text: String, parameters: Vec<Parameter<'_>>) -> Result<Vec<Row>> {
         let Some(recent) = &self.recent else { return self.query_once(&text, parameters).await };
         let key = (text, parameters.iter().map(|(_, kind)| kind.clone()).collect::<Vec<_>>());
         let known = recent.lock().get(&key);
         let (rows, prepared) = match known {
             Some(Some(prepared)) => {
-                return Ok(self.client.query_raw(&prepared, parameters.into_iter().map(|(value, _)| value)).await?);
+                let rows = self.client.query_raw(&prepared, parameters.into_iter().map(|(value, _)| value)).await?;
+                return Ok(rows.try_collect().await?);
             }
             Some(None) => {
                 let prepare = async { Ok(Some(self.client.prepare_typed(&key.0, &key.1).await?)) };
@@ -70,8 +72,9 @@ impl Connection {
     }
 
     /// Like [`query`](Self::query), but always with a plan for these very parameters.
-    pub async fn query_once(&self, text: &str, parameters: Vec<Parameter<'_>>) -> Result<RowStream> {
-        Ok(self.client.query_typed_raw(text, parameters).await?)
+    pub async fn query_once(&self, text: &str, parameters: Vec<Parameter<'_>>) -> Result<Vec<Row>> {
+        // Read whole, since rows that nobody takes hold up every later answer.
+        Ok(self.client.query_typed_raw(text, parameters).await?.try_collect().await?)
     }
 }
 

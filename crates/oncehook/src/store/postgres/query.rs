@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use futures_util::TryStreamExt;
-use tokio_postgres::RowStream;
 use tokio_postgres::types::Type;
 
 use super::connection::{Connection, Parameter};
@@ -12,12 +10,12 @@ use crate::store::Value;
 use crate::store::sql::{Row, Statement, expand};
 
 pub(super) async fn run(connection: &Connection, statement: Statement<'_>) -> Result<Vec<Row>> {
-    collect(connection.query(translate(statement), parameters(statement)).await?).await
+    connection.query(translate(statement), parameters(statement)).await?.into_iter().map(cells).collect()
 }
 
 /// For a statement whose best plan depends on its values.
 pub(super) async fn scan(connection: &Connection, statement: Statement<'_>) -> Result<Vec<Row>> {
-    collect(connection.query_once(&translate(statement), parameters(statement)).await?).await
+    connection.query_once(&translate(statement), parameters(statement)).await?.into_iter().map(cells).collect()
 }
 
 fn parameters(statement: Statement<'_>) -> Vec<Parameter<'_>> {
@@ -25,11 +23,6 @@ fn parameters(statement: Statement<'_>) -> Vec<Parameter<'_>> {
         None => statement.values.iter().map(scalar).collect(),
         Some(width) => (0..width).map(|column| array(&statement.values[column..], width)).collect(),
     }
-}
-
-async fn collect(rows: RowStream) -> Result<Vec<Row>> {
-    let rows = rows.and_then(async |row| (0..row.len()).map(|column| cell(&row, column)).collect());
-    Ok(rows.try_collect().await?)
 }
 
 fn translate(statement: Statement<'_>) -> String {
@@ -82,6 +75,10 @@ fn text<'a>(value: &'a Value<'_>) -> Option<Cow<'a, str>> {
 
 fn bytes<'a>(value: &'a Value<'_>) -> Option<&'a [u8]> {
     if let Value::Bytes(bytes) = value { bytes.as_deref() } else { None }
+}
+
+fn cells(row: tokio_postgres::Row) -> Result<Row> {
+    (0..row.len()).map(|column| Ok(cell(&row, column)?)).collect()
 }
 
 fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Value<'static>, tokio_postgres::Error> {
