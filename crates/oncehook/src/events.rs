@@ -115,6 +115,9 @@ const SOURCES_OF_TYPE: &str = "with recursive sources (name) as (
         from sources where name is not null
     ) select name from sources where name is not null";
 
+/// Finds event `e` by source and id. On stale statistics, Postgres would otherwise walk the source's index.
+pub(crate) const IS_EVENT: &str = "e.source || '' = ?1 and e.id = ?2";
+
 pub(crate) const SELECT_LOGGED: &str =
     "select e.seq, e.source, e.id, e.type, e.mode, e.account, e.warning, e.received_at from oncehook_events e";
 
@@ -234,13 +237,13 @@ impl Engine {
 
     /// One event.
     pub async fn event(&self, source: &str, id: &str) -> Result<Option<EventRecord>> {
-        let text = format!("{SELECT_LOGGED} where e.source = ?1 and e.id = ?2");
+        let text = format!("{SELECT_LOGGED} where {IS_EVENT}");
         Ok(self.event_records(self.0.store.read(&text, &values![source, id]).await?).await?.pop())
     }
 
     /// An event's bytes as received. `None` also if they were erased or have passed their retention.
     pub async fn payload(&self, source: &str, id: &str) -> Result<Option<Bytes>> {
-        let text = format!("{SELECT_STORED} where e.source = ?1 and e.id = ?2");
+        let text = format!("{SELECT_STORED} where {IS_EVENT}");
         let stored = self.0.store.scan::<StoredEvent>(&text, &values![source, id]).await?.pop();
         stored.map(|stored| Ok(stored.unpack()?.raw)).transpose()
     }

@@ -12,7 +12,7 @@ use super::{Job, Lane, Outcome, Work, queue};
 use crate::clock::millis;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::events::{SELECT_STORED, StoredEvent};
+use crate::events::{IS_EVENT, SELECT_STORED, StoredEvent};
 use crate::store::{Sql, row, values};
 
 const MAX_CLAIM: usize = 1000;
@@ -112,11 +112,13 @@ impl Engine {
     }
 
     pub(crate) async fn handling(&self, event: &Event) -> Result<Handling> {
-        let text = "select j.seq, j.lease is not null and j.due_at > ?4
+        let text = format!(
+            "select j.seq, j.lease is not null and j.due_at > ?4
             from oncehook_events e join oncehook_jobs j on j.event = e.seq and j.queue = ?3
-            where e.source = ?1 and e.id = ?2 and not exists (select 1 from oncehook_settled s where s.key = j.key)";
+            where {IS_EVENT} and not exists (select 1 from oncehook_settled s where s.key = j.key)"
+        );
         let values = values![&event.source, &event.id, queue::handler(&event.source), self.0.store.clock().now_ms()];
-        Ok(match self.0.store.read::<(i64, bool)>(text, &values).await?.pop() {
+        Ok(match self.0.store.read::<(i64, bool)>(&text, &values).await?.pop() {
             None => Handling::Done,
             Some((_, true)) => Handling::Running,
             Some((seq, false)) => Handling::Owed(seq),

@@ -4,6 +4,7 @@ use super::insert::promote;
 use super::{NewJob, insert_jobs, job_key, queue};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::events::IS_EVENT;
 use crate::store::{Sql, values};
 
 /// A dead notice goes back in line, so that it never runs beside another of its stream.
@@ -17,10 +18,12 @@ impl Engine {
         let queues = self.0.store.write(async move |sql| {
             // Retention and erasure must not take the payload between the look at it and the commit.
             sql.lock().await?;
-            let text = "select e.seq, e.type, e.stray, exists (select 1 from oncehook_payloads p where p.event = e.seq)
-                from oncehook_events e where e.source = ?1 and e.id = ?2";
+            let text = format!(
+                "select e.seq, e.type, e.stray, exists (select 1 from oncehook_payloads p where p.event = e.seq)
+                from oncehook_events e where {IS_EVENT}"
+            );
             let Some((event, kind, stray, kept)) =
-                sql.query::<(i64, String, bool, bool)>(text, &values![&source, &id]).await?.pop()
+                sql.query::<(i64, String, bool, bool)>(&text, &values![&source, &id]).await?.pop()
             else {
                 return Err(Error::NotFound(format!("source {source:?} has no event {id:?}")));
             };

@@ -9,7 +9,7 @@ use super::Ledger;
 use super::objects::{IS_KEY, KEY, key_values};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::events::{EventRecord, LoggedEvent, SELECT_LOGGED, SELECT_STORED, StoredEvent};
+use crate::events::{EventRecord, IS_EVENT, LoggedEvent, SELECT_LOGGED, SELECT_STORED, StoredEvent};
 use crate::page::{Page, Window};
 use crate::store::values;
 
@@ -59,9 +59,7 @@ impl Ledger {
 impl Engine {
     /// Looks for an exact id: an event's, a subject's, or that of a provider's customer, purchase, invoice and so on.
     pub async fn search(&self, id: &str, cursor: Option<&str>) -> Result<Matches> {
-        let sources = self.source_names().await?;
-        let keys: Vec<_> = sources.iter().map(|source| values![source, id]).collect();
-        let named = self.0.store.scan_each("select seq from oncehook_events where (source, id) {in}", &keys).await?;
+        let named = self.0.store.read("select seq from oncehook_events where id = ?1", &values![id]).await?;
         let text = format!("select o.seq, {KEY} from oncehook_objects o where o.id = ?1");
         let (mut roots, objects): (Vec<i64>, Vec<Key>) =
             self.0.store.read::<(i64, Key)>(&text, &values![id]).await?.into_iter().unzip();
@@ -80,7 +78,7 @@ impl Engine {
 
     /// One event, with what the ledger reads in it.
     pub async fn happening(&self, source: &str, id: &str) -> Result<Option<Happening>> {
-        let text = "select seq from oncehook_events where source = ?1 and id = ?2";
+        let text = &format!("select e.seq from oncehook_events e where {IS_EVENT}");
         Ok(self.happenings(&self.0.store.read(text, &values![source, id]).await?).await?.pop())
     }
 

@@ -15,7 +15,7 @@ create table oncehook_events (
     warning text,
     received_at integer not null
 );
-create unique index oncehook_events_id on oncehook_events (source, id);
+create unique index oncehook_events_id on oncehook_events (id, source);
 create index oncehook_events_source on oncehook_events (source);
 create index oncehook_events_type on oncehook_events (type, source);
 create index oncehook_events_warned on oncehook_events (seq) where warning is not null;
