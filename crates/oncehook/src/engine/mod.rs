@@ -82,9 +82,13 @@ impl Engine {
         self.0.inlets.iter().map(|(name, inlet)| (&**name, &*inlet.provider))
     }
 
-    /// The time by the database's clock, which leases and deadlines go by. It takes a write to ask.
+    /// The time by the database's clock, which leases and deadlines go by. It fails if events cannot be written.
     pub async fn database_time(&self) -> Result<jiff::Timestamp> {
-        self.0.store.write(async |sql| Ok(crate::clock::timestamp(sql.now_ms))).await
+        let ask = async |sql: crate::store::Sql| {
+            sql.execute("insert into oncehook_events select * from oncehook_events where 1 = 0", &[]).await?;
+            Ok(crate::clock::timestamp(sql.now_ms))
+        };
+        self.0.store.write(ask).await
     }
 
     /// The API token that is kept in the store, which the first call generates.

@@ -12,6 +12,7 @@ suite!(postgres:
     the_first_commit_settles_a_key,
     any_language_can_queue_a_task,
     statements_are_prepared_only_without_a_pooler,
+    a_statement_with_many_large_rows_can_be_repeated,
 );
 
 async fn the_first_commit_settles_a_key(db: &Db) -> Result {
@@ -66,6 +67,29 @@ async fn statements_are_prepared_only_without_a_pooler(db: &Db) -> Result {
         db.execute("delete from prepared").await?;
     }
     Ok(())
+}
+
+async fn a_statement_with_many_large_rows_can_be_repeated(db: &Db) -> Result {
+    let kit = instance(db, |hook| hook.task("big", async |_: Task| Ok(())));
+    kit.log().ready().await?;
+    db.execute("select oncehook.enqueue('big', repeat('1', 20000)) from generate_series(1, 400)").await?;
+    let mut held = Vec::new();
+    for _ in 0..4 {
+        held.extend(kit.log().claim(100).await?);
+    }
+    assert_eq!(held.len(), 400);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres: run scripts/test"]
+async fn a_database_that_takes_no_writes_is_found_out() -> Result {
+    let db = Db::new(Sql::Postgres).await?;
+    instance(&db, |hook| hook).log().database_time().await?;
+    let read_only = Store::open(&format!("{}?options=-c%20default_transaction_read_only%3Don", db.url))?;
+    let refusal = Engine::attach(read_only).await?.database_time().await.unwrap_err();
+    assert!(refusal.to_string().contains("read-only"), "{refusal}");
+    db.remove().await
 }
 
 /// Whether oncehook's connections to this database are encrypted, or why it has none.
