@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -129,9 +130,13 @@ impl Job {
             Outcome::Committed => None,
             Outcome::Failed(_) => Some(false),
         };
+        let settled = matches!(outcome, Outcome::Settled);
         let recorded = self.end(Some(outcome));
         async move {
             let recorded = within(PATIENCE, recorded).await;
+            if let (true, Ok(found)) = (settled, &recorded) {
+                self.engine.0.jobs.sees_settlements.store(*found, Relaxed);
+            }
             if self.lease.stream.is_some() {
                 self.engine.0.jobs.wake([&*self.lease.queue.name]);
             }
@@ -167,7 +172,7 @@ impl Job {
         held.remove(&(lease.seq, lease.token));
         let ending = Ending { took: lease.started.elapsed(), lease, verdict };
         // The last job to end waits for all, so a process that freezes or exits when it is idle leaves none behind.
-        if may_linger && !held.is_empty() {
+        if may_linger && jobs.sees_settlements.load(Relaxed) && !held.is_empty() {
             jobs.endings.record_soon(&self.engine.0.store, ending);
             return Either::Left(ready(Ok(true)));
         }

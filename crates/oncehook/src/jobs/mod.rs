@@ -11,6 +11,7 @@ mod replay_failed;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -38,6 +39,8 @@ pub(crate) struct Jobs {
     /// By job and token.
     held: Mutex<HashMap<(i64, i64), Held>>,
     endings: Arc<Endings>,
+    /// A key that a handler saw settled was found here too, so the app's pool is on this database.
+    sees_settlements: AtomicBool,
 }
 
 /// Queues that one loop serves.
@@ -75,6 +78,7 @@ impl Jobs {
             own,
             held: Mutex::default(),
             endings: Endings::new(store),
+            sees_settlements: AtomicBool::new(false),
         }
     }
 

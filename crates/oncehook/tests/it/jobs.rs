@@ -44,60 +44,70 @@ mod crashes {
 }
 
 mod settled {
-    use oncehook::{Begun, EventFilter, Outcome, Status};
+    use oncehook::testing::TestKit;
+    use oncehook::{Begun, EventFilter, Job, Outcome, Status};
 
     use crate::store::instance;
     use crate::support::*;
 
-    suite!(sql: a_settled_event_is_processed_at_once, attempts_are_recorded_beside_a_job_that_runs_on);
+    suite!(sql:
+        a_settled_event_is_processed_at_once,
+        attempts_are_recorded_beside_a_job_that_runs_on,
+        a_key_settled_in_another_database_is_no_success,
+    );
 
-    /// An instance, and the jobs of three events whose requests it has not answered yet.
-    async fn three_running(db: &Db) -> (oncehook::testing::TestKit, [oncehook::Job; 3]) {
+    /// An instance, and the jobs of four events whose requests it has not answered yet.
+    async fn four_running(db: &Db) -> (TestKit, [Job; 4]) {
         let kit = instance(db, |hook| hook.fallback(async |_: oncehook::Event| Ok(())));
         let mut jobs = Vec::new();
-        for id in ["evt_1", "evt_2", "evt_3"] {
+        for id in ["evt_1", "evt_2", "evt_3", "evt_4"] {
             let Begun::Run(job) = kit.log().receive("stripe", kit.request(event(id, "paid"))).await else { panic!() };
             jobs.push(job);
         }
         (kit, jobs.try_into().unwrap())
     }
 
-    async fn settle(db: &Db, job: &oncehook::Job) -> Result {
-        db.execute(&format!("insert into oncehook_settled values ('{}')", job.key())).await
+    async fn settle(db: &Db, job: &Job) -> Result {
+        db.execute(&format!("insert into oncehook_settled values ('{}') on conflict do nothing", job.key())).await
     }
 
     async fn a_settled_event_is_processed_at_once(db: &Db) -> Result {
-        let (kit, [first, second, last]) = three_running(db).await;
-        settle(db, &first).await?;
+        let (kit, jobs) = four_running(db).await;
+        settle(db, &jobs[0]).await?;
         let record = kit.record("stripe", "evt_1").await;
         assert_eq!((record.status, record.next_attempt_at), (Status::Processed, None));
-        assert_eq!(kit.owed().await.len(), 2);
-        for (status, count) in [(Status::Processed, 1), (Status::Processing, 2), (Status::Received, 0)] {
+        assert_eq!(kit.owed().await.len(), 3);
+        for (status, count) in [(Status::Processed, 1), (Status::Processing, 3), (Status::Received, 0)] {
             let filter = EventFilter { status: Some(status), ..EventFilter::default() };
             assert_eq!(kit.log().events(&filter).await?.data.len(), count, "{status:?}");
         }
 
-        for job in [&second, &last] {
-            settle(db, job).await?;
-        }
-        for job in [first, second, last] {
+        for job in jobs {
+            settle(db, &job).await?;
             assert_eq!(word(&job.finish(Outcome::Settled).await), "accepted");
         }
         // The last answer has waited for all.
-        assert_eq!((db.count("oncehook_attempts where error is null").await, db.count("oncehook_jobs").await), (3, 0));
+        assert_eq!((db.count("oncehook_attempts where error is null").await, db.count("oncehook_jobs").await), (4, 0));
         Ok(())
     }
 
     async fn attempts_are_recorded_beside_a_job_that_runs_on(db: &Db) -> Result {
-        let (kit, [honest, mistaken, _running]) = three_running(db).await;
-        settle(db, &honest).await?;
-        for job in [honest, mistaken] {
+        let (kit, [first, second, mistaken, _running]) = four_running(db).await;
+        for job in [first, second] {
+            settle(db, &job).await?;
             job.finish(Outcome::Settled).await;
         }
-        until("both are recorded", async || db.count("oncehook_attempts").await == 2).await;
-        assert_eq!(kit.record("stripe", "evt_1").await.status, Status::Processed);
-        let mistaken = kit.record("stripe", "evt_2").await;
+        mistaken.finish(Outcome::Settled).await;
+        until("all are recorded", async || db.count("oncehook_attempts").await == 3).await;
+        let mistaken = kit.record("stripe", "evt_3").await;
         assert!(mistaken.status == Status::Failed && mistaken.next_attempt_at.is_some(), "its work is still owed");
+        Ok(())
+    }
+
+    async fn a_key_settled_in_another_database_is_no_success(db: &Db) -> Result {
+        for job in four_running(db).await.1 {
+            assert_eq!(job.finish(Outcome::Settled).await.status, 500);
+        }
         Ok(())
     }
 }
