@@ -49,9 +49,14 @@ export class Arrivals {
   async #collect(): Promise<void> {
     this.#collecting = true;
     while (this.#sent.size > 0) {
-      for (const [ticket, begun] of await this.#engine.collect()) {
-        this.#sent.get(ticket)?.resolve(begun);
-        this.#sent.delete(ticket);
+      try {
+        for (const [ticket, begun] of await this.#engine.collect()) {
+          this.#sent.get(ticket)?.resolve(begun);
+          this.#sent.delete(ticket);
+        }
+      } catch (error) {
+        for (const { reject } of this.#sent.values()) reject(error);
+        this.#sent.clear();
       }
       // Under a test's fake timers, the turn never ends.
       if (this.#sent.size === 0) this.#send();

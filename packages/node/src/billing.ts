@@ -44,7 +44,10 @@ export interface Billing extends Ledger {
   drain(options?: DrainOptions): Promise<Drained>;
   /** Checks the options, connects and makes the tables. Other calls do this by themselves; it finds a fault early. */
   ready(): Promise<void>;
-  /** Waits for running jobs, and lets go of the store. The process exits without it; a later call starts afresh. */
+  /**
+   * Waits up to ten seconds for a SQL store's webhooks and jobs that are under way, and lets go of the store. The process
+   * exits without it; a later call starts afresh.
+   */
   close(): Promise<void>;
 }
 

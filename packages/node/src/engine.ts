@@ -14,7 +14,7 @@ import {
   toEvent,
   type WebhookEvent,
 } from "./handlers.js";
-import { env, type Native, type NativeEngine, type NativeJob } from "./host.js";
+import { env, type Native, type NativeEngine, type NativeJob, within } from "./host.js";
 import { type Incoming, json, type Outgoing, outgoing, type Reply, readBody } from "./http.js";
 import type { NoticeContext } from "./ledger.js";
 import type { Mode, Untyped } from "./providers.js";
@@ -59,6 +59,8 @@ interface Description extends Context {
 
 /** The API's bodies are small objects and forms. */
 const MAX_API_BODY = 1 << 20;
+/** How long `close` waits for requests and jobs. */
+const GRACE_MS = 10_000;
 
 export class Engine {
   readonly #native: Native;
@@ -67,6 +69,9 @@ export class Engine {
   readonly #handlers: Handlers;
   readonly #postgres: boolean;
   readonly #worker: Worker;
+  /** The webhooks that are not answered yet. */
+  #requests = 0;
+  #allAnswered: (() => void) | undefined;
   /** The database's URL. */
   readonly store: () => string;
 
@@ -107,14 +112,22 @@ export class Engine {
 
   /** Answers a webhook, running its handler if it has one. */
   async receive(source: string, request: Incoming): Promise<Reply> {
-    const body = await readBody(this.#native, request, this.#engine.maxBody(source));
-    if ("status" in body) return body;
-    const begun = await this.#arrivals.begin(source, request, body);
-    const reply: Reply = typeof begun === "string" ? JSON.parse(begun) : await this.#run(begun, body.bytes, true);
-    if (reply.status !== 200) this.#log();
-    // A request that anyone could have sent starts no work.
-    if (reply.status === 200 || reply.status === 500) this.#afterWrite();
-    return reply;
+    this.#requests += 1;
+    try {
+      const body = await readBody(this.#native, request, this.#engine.maxBody(source));
+      if ("status" in body) return body;
+      const begun = await this.#arrivals.begin(source, request, body);
+      const reply: Reply = typeof begun === "string" ? JSON.parse(begun) : await this.#run(begun, body.bytes, true);
+      if (reply.status !== 200) this.#log();
+      // A request that anyone could have sent starts no work.
+      if (reply.status === 200 || reply.status === 500) this.#afterWrite();
+      return reply;
+    } catch (error) {
+      rethrow(error);
+    } finally {
+      this.#requests -= 1;
+      if (this.#requests === 0) this.#allAnswered?.();
+    }
   }
 
   async ledger<T>(mode: Mode | undefined, call: object, writes = false): Promise<T> {
@@ -158,7 +171,11 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    await this.#worker.stop();
+    const answered = new Promise<void>((resolve) => {
+      this.#allAnswered = resolve;
+      if (this.#requests === 0) resolve();
+    });
+    await within<unknown>(Promise.all([answered, this.#worker.stop()]), GRACE_MS, () => {});
     await this.#logged(this.#engine.close());
   }
 

@@ -61,12 +61,13 @@ function raw(this: Decoding): string {
 }
 
 function payload(this: Decoding): unknown {
+  const { raw, [DECODED]: decoded } = this;
   try {
-    this[DECODED].payload ??= JSON.parse(this.raw);
-    return this[DECODED].payload;
+    decoded.payload ??= JSON.parse(raw);
   } catch {
-    return null;
+    decoded.payload = null;
   }
+  return decoded.payload;
 }
 
 /**
@@ -75,8 +76,8 @@ function payload(this: Decoding): unknown {
  */
 export function toEvent(head: EventHead, bytes: Uint8Array): WebhookEvent {
   return Object.defineProperties({ ...head } as WebhookEvent, {
-    raw: { get: raw, enumerable: true },
-    payload: { get: payload, enumerable: true },
+    raw: { get: raw, enumerable: true, configurable: true },
+    payload: { get: payload, enumerable: true, configurable: true },
     bytes: { value: bytes },
     [DECODED]: { value: {} },
   });

@@ -1,5 +1,5 @@
 import { OncehookError } from "./errors.js";
-import { Relay, type Successor } from "./relay.js";
+import { Relay } from "./relay.js";
 import { type Settling, type Transactional, transactional } from "./transactions.js";
 
 /** What is used of node-postgres's `PoolClient`. */
@@ -15,6 +15,7 @@ export interface PgClient {
 export interface PgPool<Client> {
   connect(): Promise<Client>;
   connect(callback: never): void;
+  readonly waitingCount?: number;
 }
 
 const NO_TRANSACTION = "25P01";
@@ -33,12 +34,11 @@ function isOvertaken(error: unknown): boolean {
  * webhook({ provider, idempotency: postgres(), handler: transaction(async (event, { tx }) => tx.query("…")) });
  */
 export function pgTransaction<Client extends PgClient>(pool: PgPool<Client>): Transactional<Client> {
-  const relay = new Relay(() => pool.connect());
+  const relay = new Relay<Client>(pool);
   const settling: Settling<Client> = async (key, work) => {
     const turn = await relay.take();
     const { client } = turn;
-    let successor: Successor<Client> | undefined;
-    let [committed, broken] = [false, false];
+    let [passed, broken] = [false, false];
     // With no listener, a connection lost between two queries would end the process.
     const lose = () => {
       broken = true;
@@ -50,9 +50,10 @@ export function pgTransaction<Client extends PgClient>(pool: PgPool<Client>): Tr
       // `oncehook.settle` and the commit in one round trip: a key that is settled already fails the insert.
       // The savepoint fails if the handler has ended the transaction, whose writes may then be lost.
       const commit = `insert into oncehook.settled values (${client.escapeLiteral(key)}); savepoint oncehook; commit`;
-      successor = relay.successor(turn);
-      await client.query(successor ? `${commit}; begin` : commit);
-      committed = true;
+      const another = relay.offer(turn);
+      await client.query(another ? `${commit}; begin` : commit);
+      passed = another && !broken && relay.pass(turn);
+      if (another && !passed) await client.query("rollback").catch(lose);
     } catch (error) {
       await client.query("rollback").catch(lose);
       if (Object(error).code === NO_TRANSACTION) {
@@ -61,9 +62,8 @@ export function pgTransaction<Client extends PgClient>(pool: PgPool<Client>): Tr
       if (!isOvertaken(error)) throw error;
     } finally {
       client.off("error", lose);
-      const passed = successor !== undefined && committed && !broken;
+      relay.end(turn);
       if (!passed) client.release(broken);
-      successor?.(passed ? client : undefined);
     }
   };
   return transactional(settling, async (client, text, values) => (await client.query(text, values)).rows);

@@ -37,7 +37,10 @@ export interface Webhook {
   readonly cron: Route;
   /** Runs the retries and tasks that are due. It needs a SQL store. */
   drain(options?: DrainOptions): Promise<Drained>;
-  /** Waits for running jobs, and lets go of the store. The process exits without it; a later request starts afresh. */
+  /**
+   * Waits up to ten seconds for a SQL store's webhooks and jobs that are under way, and lets go of the store. The process
+   * exits without it; a later request starts afresh.
+   */
   close(): Promise<void>;
 }
 

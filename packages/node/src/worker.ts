@@ -2,7 +2,7 @@
 
 import { host } from "#host";
 import { describe, OncehookError, warn } from "./errors.js";
-import { global, type NativeJob, serverless, within } from "./host.js";
+import { global, type NativeJob, serverless } from "./host.js";
 
 export interface DrainOptions {
   /** No job starts after this long; those that have started are waited for. The default is ten seconds. */
@@ -30,7 +30,6 @@ const LOOK_EVERY_MS = 1000;
 const PAUSE_AFTER_ERROR_MS = 5000;
 /** The engine stops renewing a lease after this long, so a job that hangs gives up its place too. */
 const MAX_RUN_MS = 15 * 60_000;
-const GRACE_MS = 10_000;
 
 /** One run of the claiming loop. */
 interface Pass {
@@ -78,12 +77,12 @@ export class Worker {
     return { succeeded: this.#ended.succeeded - before.succeeded, failed: this.#ended.failed - before.failed };
   }
 
-  /** Takes no more jobs, and waits a while for those that are running. */
+  /** Takes no more jobs, and waits for those that are running. */
   async stop(): Promise<void> {
     this.#stopped = true;
     this.#stopTimer();
     this.#signal();
-    await within<unknown>(Promise.allSettled([this.#pass?.over, ...this.#running]), GRACE_MS, () => {});
+    await Promise.allSettled([this.#pass?.over, ...this.#running]);
   }
 
   #startTimer(): void {

@@ -162,7 +162,16 @@ describe("node-postgres, when handlers outnumber the pool", needs("TEST_POSTGRES
     });
   }
 
-  test("each has a transaction of its own, and the app's queries get their turn", async (t) => {
+  test("one that was overtaken commits nothing, and the rest keep their order", async (t) => {
+    const order = [];
+    const outcome = await crowd(t, ["a", "b", "c", "d"], (id, { tx, key }) => {
+      order.push(id);
+      return id === "b" && tx.query("select oncehook.settle($1)", [key]);
+    });
+    assert.deepEqual([outcome.effects.join(""), order.join("")], ["acd", "abcd"]);
+  });
+
+  test("they share a client's trips to the pool, but no transaction", async (t) => {
     const ids = Array.from({ length: 20 }, (_, n) => `evt_${n}`);
     const [transactions, order] = [new Set(), []];
     const { statuses } = await crowd(t, ids, async (id, { tx }, pool) => {
@@ -175,6 +184,77 @@ describe("node-postgres, when handlers outnumber the pool", needs("TEST_POSTGRES
     });
     assert.deepEqual([new Set(statuses), transactions.size], [new Set([200]), 20]);
     assert.deepEqual(order.slice(0, 9), [...ids.slice(0, 8), "release"]);
+  });
+
+  test("none overtakes a query of the app's that came first", async (t) => {
+    const { url, hook } = await setUp(t);
+    const pool = new pg.Pool({ connectionString: url, max: 1 });
+    defer(t, () => pool.end());
+    const [order, go] = [[], latch()];
+    const route = hook(
+      pgTransaction(pool)(({ id }) => {
+        order.push(id);
+        return go.opened;
+      }),
+    );
+    const calls = [route(request(newEvent({ id: "first" })))];
+    await until(() => order.length === 1);
+    calls.push(
+      pool.query("select").then(() => order.push("app")),
+      route(request(newEvent({ id: "later" }))),
+    );
+    await until(() => pool.waitingCount === 2);
+    go.open();
+    await Promise.all(calls);
+    assert.deepEqual(order, ["first", "app", "later"]);
+  });
+
+  test("none waits for a slow commit once another client is free", async (t) => {
+    const { url, hook, pool: other } = await setUp(t);
+    const pool = new pg.Pool({ connectionString: url, max: 2 });
+    defer(t, () => pool.end());
+    await other.query("create table once (n int unique initially deferred)");
+    const [busy, blocker, [running, go]] = [await pool.connect(), await other.connect(), [latch(), latch()]];
+    await blocker.query("begin; insert into once values (1)");
+    const route = hook(
+      pgTransaction(pool)(async ({ id }, { tx }) => {
+        if (id !== "slow") return;
+        await tx.query("insert into once values (1)");
+        running.open();
+        await go.opened;
+      }),
+    );
+    const slow = route(request(newEvent({ id: "slow" })));
+    await running.opened;
+    const next = route(request(newEvent()));
+    await until(() => pool.waitingCount === 1);
+    go.open();
+    await until(
+      async () =>
+        (
+          await other.query(
+            "select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'",
+          )
+        ).rowCount,
+    );
+    busy.release();
+    assert.equal((await next).status, 200);
+    blocker.release(true);
+    assert.equal((await slow).status, 200);
+    const open =
+      "select from pg_stat_activity where datname = current_database() and application_name = '' and state = 'idle in transaction'";
+    assert.equal((await other.query(open)).rowCount, 0);
+  });
+
+  test("close() waits for them, so that the pool can be ended next", async (t) => {
+    const { url, hook, write, effects } = await setUp(t);
+    const pool = new pg.Pool({ connectionString: url, max: 2 });
+    const route = hook(pgTransaction(pool)(({ id }, { tx }) => write(tx, id)));
+    await route.drain();
+    const answers = Array.from({ length: 40 }, () => told(route(request(newEvent()))));
+    await route.close();
+    await pool.end();
+    assert.deepEqual([(await effects()).length, new Set(await Promise.all(answers))], [40, new Set(["200 accepted"])]);
   });
 });
 
