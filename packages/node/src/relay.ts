@@ -2,7 +2,7 @@
 // its client on.
 
 /** Each that is passed a client leaves a needless request in the pool's queue, which clears when a client returns. */
-const MAX_IN_A_ROW = 8;
+const MAX_IN_A_ROW = 32;
 
 export interface Turn<Client> {
   readonly client: Client;

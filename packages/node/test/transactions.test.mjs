@@ -172,7 +172,7 @@ describe("node-postgres, when handlers outnumber the pool", needs("TEST_POSTGRES
   });
 
   test("they share a client's trips to the pool, but no transaction", async (t) => {
-    const ids = Array.from({ length: 20 }, (_, n) => `evt_${n}`);
+    const ids = Array.from({ length: 40 }, (_, n) => `evt_${n}`);
     const [transactions, order] = [new Set(), []];
     const { statuses } = await crowd(t, ids, async (id, { tx }, pool) => {
       const { rows } = await tx.query("select txid_current() as id, current_setting('app.user', true) as user");
@@ -182,8 +182,8 @@ describe("node-postgres, when handlers outnumber the pool", needs("TEST_POSTGRES
       if (order.length === 0) pool.on("release", () => order.push("release"));
       order.push(id);
     });
-    assert.deepEqual([new Set(statuses), transactions.size], [new Set([200]), 20]);
-    assert.deepEqual(order.slice(0, 9), [...ids.slice(0, 8), "release"]);
+    assert.deepEqual([new Set(statuses), transactions.size], [new Set([200]), 40]);
+    assert.deepEqual(order.slice(0, 33), [...ids.slice(0, 32), "release"]);
   });
 
   test("none overtakes a query of the app's that came first", async (t) => {
