@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::timestamp;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::jobs::{Owed, STATUS};
 use crate::page::{Page, Window};
 use crate::store::{row, values};
@@ -150,10 +150,6 @@ row! {
     }
 }
 
-pub(crate) fn compress(raw: &[u8]) -> Vec<u8> {
-    lz4_flex::block::compress_prepend_size(raw)
-}
-
 impl StoredEvent {
     pub fn unpack(&self) -> Result<Event> {
         Ok(Event {
@@ -163,7 +159,7 @@ impl StoredEvent {
             kind: self.kind.clone(),
             mode: self.mode,
             account: self.account.clone(),
-            raw: lz4_flex::block::decompress_size_prepended(&self.body).map_err(Error::data)?.into(),
+            raw: crate::payload::unpack(&self.body)?.into(),
         })
     }
 }

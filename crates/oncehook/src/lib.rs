@@ -16,6 +16,7 @@ pub mod ledger;
 #[cfg(any(feature = "http-client", feature = "postgres", feature = "redis"))]
 mod net;
 mod page;
+mod payload;
 mod random;
 mod request;
 pub mod status;

@@ -6,7 +6,6 @@ use oncehook_core::{Arrival, Mode};
 
 use super::Engine;
 use crate::error::Result;
-use crate::events::compress;
 use crate::jobs::{Job, NewJob, Work, insert_jobs, job_key, queue};
 use crate::store::{Sql, values};
 
@@ -38,7 +37,7 @@ impl Incoming {
         let queues = engine.event_queues(&event.source, &event.kind, arrival.stray);
         let jobs: Vec<_> = queues.map(|queue| (queue.to_owned(), job_key(queue, &event.source, &event.id))).collect();
         Ok(Self {
-            compressed: compress(&event.raw),
+            compressed: crate::payload::pack(event),
             inline: jobs.iter().position(|(name, _)| waiting && queue::is_handler(name)),
             jobs,
             #[cfg(feature = "ledger")]

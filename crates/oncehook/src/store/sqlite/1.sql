@@ -20,7 +20,7 @@ create index oncehook_events_source on oncehook_events (source);
 create index oncehook_events_type on oncehook_events (type, source);
 create index oncehook_events_warned on oncehook_events (seq) where warning is not null;
 
--- Apart from its event, which outlives it. An LZ4 block after its length, as four little-endian bytes.
+-- Apart from its event, which outlives it. The `payload` module says how it is compressed.
 create table oncehook_payloads (event integer primary key, body blob not null);
 
 -- Work that is owed. A job that succeeds is deleted.
