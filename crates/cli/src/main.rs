@@ -30,15 +30,9 @@ struct Arguments {
     flags: config::Flags,
 }
 
-fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
-    // The store has a thread of its own. A worker on its core only adds wake-ups.
-    let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
-    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?)
-}
-
 fn main() -> ExitCode {
     let Arguments { command, flags } = Arguments::parse();
-    match runtime().and_then(|runtime| runtime.block_on(command.run(&flags))) {
+    match command.run(&flags) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has seen enough.
         Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => {

@@ -56,8 +56,18 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, flags: &Flags) -> Result<()> {
-        let settings = || Settings::find(flags);
+    pub fn run(self, flags: &Flags) -> Result<()> {
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let served = matches!(self, Self::Serve(_)).then(|| Settings::find(flags)).transpose()?;
+        // A worker on the store's core only adds wake-ups, except on SQLite, whose reads run on the workers.
+        if served.as_ref().is_some_and(|settings| settings.database().is_ok_and(|database| !database.is_sqlite())) {
+            runtime.worker_threads(std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1)));
+        }
+        runtime.enable_all().build()?.block_on(self.dispatch(flags, served))
+    }
+
+    async fn dispatch(self, flags: &Flags, found: Option<Settings>) -> Result<()> {
+        let settings = || found.map_or_else(|| Settings::find(flags), Ok);
         match self {
             Self::Demo(args) => demo::run(args).await,
             Self::Init(args) => init::run(&args, flags),

@@ -197,9 +197,15 @@ impl Config {
 /// A database's URL. It is displayed without its user, password and options.
 pub struct Database(String);
 
+impl Database {
+    pub fn is_sqlite(&self) -> bool {
+        self.0.starts_with("sqlite:")
+    }
+}
+
 impl std::fmt::Display for Database {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.0.starts_with("sqlite:") {
+        if self.is_sqlite() {
             return f.write_str(&self.0);
         }
         // No URL parser: a password that was not percent-encoded would come out as the host or the path.
