@@ -51,7 +51,8 @@ impl Gathering {
         } else if items > 1 && now >= self.grow_at {
             (self.size, self.grow_at) = ((self.size + 1).min(MAX_GATHERED), now + GROW_EVERY);
         }
-        (self.last_batch, self.last_met_lull) = (now, met_lull);
+        self.last_met_lull = met_lull || self.last_met_lull && now - self.last_batch > QUIET;
+        self.last_batch = now;
     }
 }
 
@@ -77,6 +78,18 @@ mod tests {
         let (gathering, now) = after_batches_of(40);
         assert_eq!(gathering.wanted(now), MAX_GATHERED);
         assert_eq!(gathering.wanted(now + 2 * QUIET), 1);
+    }
+
+    #[test]
+    fn isolated_pairs_are_soon_not_waited_for() {
+        let (mut gathering, mut now) = after_batches_of(40);
+        for _ in 0..2 {
+            now += 2 * QUIET;
+            gathering.started(1, now);
+            gathering.waited(false, LULL);
+            gathering.started(1, now);
+        }
+        assert_eq!(gathering.wanted(now), 1);
     }
 
     #[test]
