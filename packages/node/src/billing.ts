@@ -161,10 +161,10 @@ export function oncehook(options: BillingOptions): Billing {
     inMode: (mode) => ledger(engine, mode),
     drain: async (options) => (await engine()).drain(options),
     ready: async () => void (await (await engine()).ledger(undefined, { ready: {} })),
-    async close() {
-      const opened = await opening.take();
-      opened?.releaseNames();
-      await opened?.engine.close();
-    },
+    close: () =>
+      opening.close(({ releaseNames, engine }) => {
+        releaseNames();
+        return engine.close();
+      }),
   };
 }

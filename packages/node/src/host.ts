@@ -87,8 +87,8 @@ export function global<T>(name: string, make: () => T): T {
 
 export interface Lazy<T> {
   (): Promise<T>;
-  /** Forgets the value, so that the next call makes another, and gives it if there was one. */
-  take(): Promise<T | undefined>;
+  /** Forgets the value, so that the next call makes another, and ends it. It also waits for earlier ones to end. */
+  close(end: (value: T) => Promise<void> | undefined): Promise<void>;
 }
 
 /** Makes a value on first use. A failure is not kept. */
@@ -101,12 +101,14 @@ export function lazy<T>(make: () => Promise<T>): Lazy<T> {
     });
     return made;
   };
-  const take = async () => {
-    const taken = made;
+  let closed: Promise<unknown> | undefined;
+  const close = async (end: (value: T) => Promise<void> | undefined) => {
+    const [earlier, ending] = [closed, made?.then(end, () => {})];
     made = undefined;
-    return taken?.catch(() => undefined);
+    closed = Promise.allSettled([earlier, ending]).then(() => {});
+    await Promise.all([earlier, ending]);
   };
-  return Object.assign(get, { take });
+  return Object.assign(get, { close });
 }
 
 /** `promise`'s value, or `late`'s after `ms`. */

@@ -129,10 +129,10 @@ export function webhook<Payload = Untyped>(options: WebhookOptions<Payload>): We
   return Object.assign(receive, {
     cron: route(async (request) => (await engine()).cron(request)),
     drain: async (options?: DrainOptions) => (await engine()).drain(options),
-    async close() {
-      const opened = await opening.take();
-      opened?.releaseName?.();
-      await opened?.engine?.close();
-    },
+    close: () =>
+      opening.close(({ releaseName, engine }) => {
+        releaseName?.();
+        return engine?.close();
+      }),
   });
 }

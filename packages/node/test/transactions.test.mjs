@@ -252,7 +252,7 @@ describe("node-postgres, when handlers outnumber the pool", needs("TEST_POSTGRES
     const route = hook(pgTransaction(pool)(({ id }, { tx }) => write(tx, id)));
     await route.drain();
     const answers = Array.from({ length: 40 }, () => told(route(request(newEvent()))));
-    await route.close();
+    await Promise.race([route.close(), route.close()]);
     await pool.end();
     assert.deepEqual([(await effects()).length, new Set(await Promise.all(answers))], [40, new Set(["200 accepted"])]);
   });

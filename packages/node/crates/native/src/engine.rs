@@ -104,11 +104,14 @@ impl Shared {
     }
 }
 
+/// A reply as JSON, or a job to run.
+type Next = Either<String, Job>;
+
 /// Sources, handlers' names and a SQL store.
 #[napi]
 pub struct Engine {
     shared: Option<Arc<Shared>>,
-    begun: Arc<Outbox<Either<String, Job>>>,
+    begun: Arc<Outbox<Next>>,
 }
 
 #[napi]
@@ -160,7 +163,7 @@ impl Engine {
 
     /// The tickets of at least one `begin`, each with its reply or a job to run.
     #[napi]
-    pub fn collect<'env>(&self, env: &'env Env) -> napi::Result<PromiseRaw<'env, Vec<(u32, Either<String, Job>)>>> {
+    pub fn collect<'env>(&self, env: &'env Env) -> napi::Result<PromiseRaw<'env, Vec<(u32, Next)>>> {
         self.begun.clone().collect(env)
     }
 
