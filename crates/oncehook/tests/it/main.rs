@@ -9,3 +9,5 @@ mod setup;
 mod store;
 mod support;
 mod transactions;
+#[cfg(unix)]
+mod urls;

@@ -11,7 +11,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, Statement};
 
 use super::direct::is_direct;
-use super::tls::Server;
+use super::url::Server;
 use crate::error::Result;
 
 /// A plan suits the size that its tables had, and a burst outgrows that long before Postgres takes new statistics.

@@ -6,6 +6,7 @@ mod direct;
 mod pool;
 mod query;
 mod tls;
+mod url;
 mod writing;
 
 use std::sync::Arc;
@@ -46,7 +47,7 @@ pub(super) struct Postgres {
 impl Postgres {
     /// `address` is the URL after its scheme.
     pub fn new(address: &str, runtime: Handle) -> Result<Self> {
-        let server = Arc::new(tls::Server::parse(address)?);
+        let server = Arc::new(url::Server::parse(address)?);
         Ok(Self {
             writers: Pool::new(server.clone(), WRITERS, runtime.clone()),
             readers: Pool::new(server, READERS, runtime),

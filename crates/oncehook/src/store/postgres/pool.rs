@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connection::Connection;
-use super::tls::Server;
+use super::url::Server;
 use crate::error::{Error, Result};
 use crate::store::within;
 

@@ -1,102 +1,70 @@
-//! Reads a Postgres URL, giving `sslmode` and its files the meaning that they have in libpq.
+//! Checks a Postgres server's certificate as libpq does, which accepts older forms of them than browsers do.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
+use rustls::CertificateError::{self, BadEncoding, BadSignature, NotValidForName, NotValidForNameContext};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls_platform_verifier::Verifier as Platform;
 use tokio_postgres_rustls::MakeRustlsConnect;
+use x509_cert::{Certificate, der::Decode};
 
-use crate::error::{Error, Result, describe};
+pub(super) type Fault = Box<dyn std::error::Error>;
 
-const TLS_KEYS: [&str; 5] = ["sslmode", "sslrootcert", "sslcert", "sslkey", "sslaccept"];
-/// Settings of Prisma, sqlx, node-postgres and Supabase, so that the app's own URL serves as it is.
-const OTHERS_KEYS: [&str; 9] = [
-    "connection_limit",
-    "pgbouncer",
-    "pool_timeout",
-    "schema",
-    "socket_timeout",
-    "statement-cache-capacity",
-    "statement_cache_size",
-    "supa",
-    "uselibpqcompat",
-];
-
-type Fault = Box<dyn std::error::Error>;
-
-pub(super) struct Server {
-    pub config: Config,
-    pub tls: MakeRustlsConnect,
+/// How much of the server's certificate is checked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Check {
+    Nothing,
+    Chain,
+    ChainAndName,
 }
 
-impl Server {
-    pub fn parse(address: &str) -> Result<Self> {
-        // No fault quotes the URL, which holds the password.
-        Self::read(address).map_err(|fault| Error::Setup(format!("the Postgres URL is wrong: {}", describe(&*fault))))
-    }
-
-    fn read(address: &str) -> Result<Self, Fault> {
-        let (base, query) = address.split_once('?').unwrap_or((address, ""));
-        let (mut settings, mut passed) = (HashMap::new(), Vec::new());
-        for pair in query.split('&') {
-            match url::form_urlencoded::parse(pair.as_bytes()).next() {
-                Some((key, value)) if TLS_KEYS.contains(&&*key) => drop(settings.insert(key, value)),
-                Some((key, _)) if !OTHERS_KEYS.contains(&&*key) => passed.push(pair),
-                _ => {}
-            }
-        }
-        let setting = |key: &str| settings.get(key).map(|value| &**value);
-        let mut config: Config = format!("postgres:{base}?{}", passed.join("&")).parse()?;
-        if config.get_application_name().is_none() {
-            config.application_name("oncehook");
-        }
-
-        let roots = setting("sslrootcert");
-        let strict = roots == Some("system") || setting("sslaccept") == Some("strict");
-        let (mode, check_chain, check_name) = match setting("sslmode").unwrap_or("prefer") {
-            "disable" => (SslMode::Disable, false, false),
-            "allow" | "prefer" | "require" | "verify-ca" if strict => (SslMode::Require, true, true),
-            "allow" | "prefer" => (SslMode::Prefer, roots.is_some(), false),
-            "require" => (SslMode::Require, roots.is_some(), false),
-            "no-verify" => (SslMode::Require, false, false),
-            "verify-ca" if roots.is_some() => (SslMode::Require, true, false),
-            // Anyone can get a public root's signature, so there only the name proves anything.
-            "verify-ca" | "verify-full" => (SslMode::Require, true, true),
-            _ => return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into()),
-        };
-        config.ssl_mode(mode);
-
-        let crypto = Arc::new(crate::net::crypto());
-        let chain = check_chain.then(|| chain_verifier(roots, crypto.clone())).transpose()?;
-        let builder = ClientConfig::builder_with_provider(crypto.clone()).with_safe_default_protocol_versions()?;
-        let builder =
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(Verifier { chain, check_name, crypto }));
-        let mut tls = match (setting("sslcert"), setting("sslkey")) {
-            (None, None) => builder.with_no_client_auth(),
-            (Some(certificate), Some(key)) => {
-                builder.with_client_auth_cert(certificates(certificate)?, PrivateKeyDer::from_pem_slice(&pem(key)?)?)?
-            }
-            _ => return Err("sslcert and sslkey go together; name the server's authority with sslrootcert".into()),
-        };
-        tls.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
-    }
+/// Whose signature on that certificate counts.
+pub(super) enum Roots<'a> {
+    System,
+    /// The system's, and a built-in copy of the public ones, since slim container images have none.
+    Public,
+    Given(&'a str),
 }
 
-fn chain_verifier(roots: Option<&str>, crypto: Arc<CryptoProvider>) -> Result<Arc<dyn ServerCertVerifier>, Fault> {
-    let Some(roots) = roots.filter(|roots| *roots != "system") else {
-        return Ok(Arc::new(rustls_platform_verifier::Verifier::new(crypto)?));
+pub(super) fn connector(
+    check: Check,
+    roots: Roots<'_>,
+    certificate: Option<&str>,
+    key: Option<&str>,
+) -> Result<MakeRustlsConnect, Fault> {
+    let crypto = Arc::new(crate::net::crypto());
+    let mut given = Vec::new();
+    let chain: Option<Arc<dyn ServerCertVerifier>> = match roots {
+        _ if check == Check::Nothing => None,
+        Roots::System => Some(Arc::new(Platform::new(crypto.clone())?)),
+        Roots::Public => {
+            let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec();
+            Some(Arc::new(Platform::new_with_extra_roots(public, crypto.clone())?))
+        }
+        Roots::Given(setting) => {
+            given = certificates(setting)?;
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(given.clone());
+            Some(WebPkiServerVerifier::builder_with_provider(Arc::new(store), crypto.clone()).build()?)
+        }
     };
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(certificates(roots)?);
-    Ok(WebPkiServerVerifier::builder_with_provider(Arc::new(store), crypto).build()?)
+    let verifier = Arc::new(Verifier { chain, given, check, algorithms: crypto.signature_verification_algorithms });
+    let builder = ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    let mut tls = match (certificate, key) {
+        (None, None) => builder.with_no_client_auth(),
+        (Some(certificate), Some(key)) => {
+            builder.with_client_auth_cert(certificates(certificate)?, PrivateKeyDer::from_pem_slice(&pem(key)?)?)?
+        }
+        _ => return Err("sslcert and sslkey go together; name the server's authority with sslrootcert".into()),
+    };
+    tls.alpn_protocols = vec![b"postgresql".to_vec()];
+    Ok(MakeRustlsConnect::new(tls))
 }
 
 fn certificates(setting: &str) -> Result<Vec<CertificateDer<'static>>, Fault> {
@@ -115,8 +83,29 @@ fn pem(setting: &str) -> Result<Vec<u8>, Fault> {
 #[derive(Debug)]
 struct Verifier {
     chain: Option<Arc<dyn ServerCertVerifier>>,
-    check_name: bool,
-    crypto: Arc<CryptoProvider>,
+    given: Vec<CertificateDer<'static>>,
+    check: Check,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+/// Checks a certificate that is itself given as a root, as a self-signed one is, and so needs no chain. One that was
+/// made as Postgres's manual says has its host only as the subject's common name.
+fn verify_given(leaf: &CertificateDer<'_>, name: &ServerName<'_>, now: UnixTime) -> Result<(), rustls::Error> {
+    let fields = Certificate::from_der(leaf).map_err(|_| BadEncoding)?.tbs_certificate;
+    let [from, until] = [fields.validity.not_before, fields.validity.not_after].map(|t| t.to_unix_duration().as_secs());
+    if !(from..=until).contains(&now.as_secs()) {
+        return Err(if now.as_secs() < from { CertificateError::NotValidYet } else { CertificateError::Expired }.into());
+    }
+    let common_name = format!("CN={}", name.to_str());
+    let named = fields.subject.0.iter().any(|part| part.to_string().eq_ignore_ascii_case(&common_name))
+        || leaf.try_into().and_then(|leaf| verify_server_name(&leaf, name)).is_ok();
+    if named { Ok(()) } else { Err(NotValidForName.into()) }
+}
+
+/// The key with which the server must have signed the handshake, even where its certificate is not checked: channel
+/// binding rests on that. rustls's own functions for this refuse X.509 version 1.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, CertificateError> {
+    Ok(webpki::spki_for_anchor(&webpki::anchor_from_trusted_cert(certificate).map_err(|_| BadEncoding)?))
 }
 
 impl ServerCertVerifier for Verifier {
@@ -128,17 +117,18 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        use CertificateError::{NotValidForName, NotValidForNameContext};
-        let Some(chain) = &self.chain else { return Ok(ServerCertVerified::assertion()) };
-        match chain.verify_server_cert(leaf, intermediates, name, ocsp, now) {
-            // The name is checked last, so the chain was good.
+        let verdict = match &self.chain {
+            None => Ok(()),
+            Some(_) if self.given.contains(leaf) => verify_given(leaf, name, now),
+            Some(chain) => chain.verify_server_cert(leaf, intermediates, name, ocsp, now).map(drop),
+        };
+        match verdict {
+            // The name is checked last, so the rest was good.
             Err(rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))
-                if !self.check_name =>
-            {
-                Ok(ServerCertVerified::assertion())
-            }
-            verdict => verdict,
+                if self.check == Check::Chain => {}
+            verdict => verdict?,
         }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -147,7 +137,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &self.crypto.signature_verification_algorithms)
+        let key = public_key(certificate)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| BadEncoding)?;
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut algorithms = of_scheme.flat_map(|(_, algorithms)| *algorithms);
+        let valid = algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok());
+        if valid { Ok(HandshakeSignatureValid::assertion()) } else { Err(BadSignature.into()) }
     }
 
     fn verify_tls13_signature(
@@ -156,10 +151,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signed, &self.crypto.signature_verification_algorithms)
+        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.crypto.signature_verification_algorithms.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }
