@@ -57,7 +57,10 @@ export function postgres(...url: Address): SqlStore {
   return { kind: "postgres", url: address("postgres", "DATABASE_URL", url) };
 }
 
-/** Redis, at this `redis://` or `rediss://` URL or else at `REDIS_URL`. It needs Node. */
+/**
+ * Redis, at this `redis://` or `rediss://` URL or else at `REDIS_URL`. It needs Node. A URL that ends with `#insecure`
+ * accepts any certificate, such as a self-signed one.
+ */
 export function redis(...url: Address): ClaimStore {
   const find = address("redis", "REDIS_URL", url);
   return { kind: "redis", settings: () => ({ url: find() }) };

@@ -69,6 +69,8 @@ impl ClaimStore {
     }
 
     /// Uses Redis at a `redis://` or `rediss://` URL. It connects on first use, and again after a failure.
+    ///
+    /// A `rediss://` URL that ends with `#insecure` accepts any certificate, such as a self-signed one.
     #[cfg(feature = "redis")]
     pub fn redis(url: &str) -> Result<Self, crate::Error> {
         Ok(Self::new(Protocol::new(Store::Redis), Backend::Redis(Arc::new(redis::Redis::new(url)?))))

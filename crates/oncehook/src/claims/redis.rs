@@ -43,12 +43,18 @@ impl Redis {
         result
     }
 
-    async fn connect(&self) -> redis::RedisResult<MultiplexedConnection> {
+    async fn connect(&self) -> anyhow::Result<MultiplexedConnection> {
         if matches!(self.client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
             crate::net::install_crypto();
         }
         // The claim sets each call's time limit.
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        self.client.get_multiplexed_async_connection_with_config(&config).await
+        self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(|error| {
+            if error.to_string().contains("certificate") {
+                anyhow::anyhow!("{error}; to accept a self-signed one, as Heroku has, end the Redis URL with #insecure")
+            } else {
+                error.into()
+            }
+        })
     }
 }

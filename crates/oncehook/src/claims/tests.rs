@@ -333,6 +333,17 @@ mod servers {
     }
 
     #[cfg(feature = "redis")]
+    #[tokio::test]
+    #[ignore = "needs Redis: run scripts/test"]
+    async fn an_unknown_certificate_is_accepted_only_on_request() {
+        let (url, event) = (variable("TEST_REDIS_TLS_URL"), new_event());
+        assert_eq!(send(&ClaimStore::redis(&url).unwrap(), &event).await, Reply::unavailable());
+        let insecure = ClaimStore::redis(&format!("{url}#insecure")).unwrap();
+        assert_eq!(send(&insecure, &event).await, Reply::accepted(&event.event.id));
+        assert_eq!(send(&insecure, &event).await, Reply::duplicate(&event.event.id));
+    }
+
+    #[cfg(feature = "redis")]
     #[test]
     fn a_bad_redis_url_is_not_repeated() {
         let error = ClaimStore::redis("https://:hunter2@127.0.0.1").unwrap_err().to_string();
