@@ -24,6 +24,11 @@ pub trait Provider: Send + Sync + 'static {
         None
     }
 
+    /// The HTTP status that answers a missing, wrong or stale signature.
+    fn refusal_status(&self) -> u16 {
+        400
+    }
+
     /// How many secrets it holds.
     fn secrets(&self) -> usize {
         1

@@ -1,7 +1,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use crate::Refusal;
+use crate::{Event, Refusal, providers::table};
 
 /// The HTTP answer to a webhook. Every door builds its answers here, so all of them answer alike.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -80,6 +80,17 @@ impl Reply {
     /// 200 with plain text, for a handshake.
     pub fn text(body: impl Into<String>) -> Self {
         Self { status: 200, retry_after: None, content_type: "text/plain; charset=utf-8", body: body.into() }
+    }
+
+    /// This answer as the sender of `event` needs it. A 200 to a Slack command or interaction loses its body, which
+    /// Slack would show to the user, or take as the reason to keep a modal open.
+    #[must_use]
+    pub fn to_sender_of(self, event: &Event) -> Self {
+        self.emptied_if(table::is_form(&event.provider, &event.raw))
+    }
+
+    pub(crate) fn emptied_if(self, is_form: bool) -> Self {
+        if is_form && self.status == 200 { Self::text("") } else { self }
     }
 
     fn received(start: &str, id: &str) -> Self {

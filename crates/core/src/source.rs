@@ -147,6 +147,14 @@ impl Source {
         Ok(Verified::Event(Arrival { secret, ..arrival }))
     }
 
+    /// The answer to a request that [`verify`](Self::verify) refused, with the status that the provider expects.
+    pub fn refuse(&self, refusal: &Refusal) -> Reply {
+        match refusal {
+            Refusal::TooLarge { .. } => refusal.into(),
+            _ => Reply { status: self.provider.refusal_status(), ..refusal.into() },
+        }
+    }
+
     /// The headers with which the provider would send `event` now, signed with the first secret.
     pub fn sign(&self, event: &Event, now: Timestamp) -> HeaderMap {
         let identity = Identity {

@@ -105,7 +105,7 @@ impl Protocol {
             Store::Upstash(upstash) => Machine::Lease(Lease::new(Atomic::Upstash(upstash.clone(), key()))),
             Store::Custom => Machine::TwoKeys(TwoKeys::new(source, id)),
         };
-        Claim { machine, progress: Progress::new(id, token, self.ttl_ms, self.lease_ms) }
+        Claim { machine, progress: Progress::new(&arrival.event, token, self.ttl_ms, self.lease_ms) }
     }
 }
 

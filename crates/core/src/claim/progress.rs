@@ -1,7 +1,7 @@
 //! What both protocols share: the time limits, and the way to the reply.
 
 use super::{Call, Step};
-use crate::Reply;
+use crate::{Event, Reply, providers::table};
 
 /// How long a copy waits for another's outcome, and how long recording a success is retried.
 const PATIENCE_MS: u64 = 3000;
@@ -34,6 +34,7 @@ pub(super) struct Progress {
     pub(super) lease_ms: u64,
     pub(super) now_ms: u64,
     pub(super) id: String,
+    is_form: bool,
     /// When the present phase began: the claiming, a renewal, or the finishing.
     phase_ms: Option<u64>,
     slept_ms: u64,
@@ -43,13 +44,14 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(id: &str, token: u64, ttl_ms: u64, lease_ms: u64) -> Self {
+    pub(super) fn new(event: &Event, token: u64, ttl_ms: u64, lease_ms: u64) -> Self {
         Self {
             token,
             ttl_ms,
             lease_ms,
             now_ms: 0,
-            id: id.to_owned(),
+            id: event.id.clone(),
+            is_form: table::is_form(&event.provider, &event.raw),
             phase_ms: None,
             slept_ms: 0,
             handler_started_ms: None,
@@ -142,6 +144,6 @@ impl Progress {
             Outcome::Unavailable => Reply::unavailable(),
             Outcome::HandlerFailed => Reply::handler_failed(),
         };
-        Step::Reply { reply, warning: self.warning.take() }
+        Step::Reply { reply: reply.emptied_if(self.is_form), warning: self.warning.take() }
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     key::{Key, Signature},
-    scheme::{KeyForm, Part, Scheme, Stamp},
+    scheme::{KeyForm, Part, Scheme, Stamp, is_object},
 };
 use crate::{Identity, Mode, Provider, Refusal, Reply, SignedRequest, SourceError, json::Json, text};
 
@@ -79,7 +79,7 @@ impl Keyed {
         let scheme = &self.scheme;
         let test = scheme.test.as_ref().filter(|_| identity.mode == Some(Mode::Test));
         let kind_copy = scheme.kind_copy.as_ref().and_then(|_| scheme.identify(&HeaderMap::new(), body).kind);
-        let is_form = scheme.sends_forms && !Json::new(body).bytes().starts_with(b"{");
+        let is_form = scheme.sends_forms && !is_object(body);
         let described = [
             (scheme.id.headers.0.first(), identity.id.as_deref()),
             (scheme.kind.headers.0.first(), identity.kind.as_deref()),
@@ -169,6 +169,10 @@ impl Provider for Keyed {
 
     fn handshake(&self, body: &[u8]) -> Option<Reply> {
         self.scheme.handshake?(Json::new(body))
+    }
+
+    fn refusal_status(&self) -> u16 {
+        self.scheme.refusal_status
     }
 
     fn secrets(&self) -> usize {

@@ -27,8 +27,9 @@ pub(crate) struct Scheme {
     pub(crate) handshake: Option<fn(Json<'_>) -> Option<Reply>>,
     /// A header in which the provider repeats the body's type. It is unsigned: written, but never read.
     pub(crate) kind_copy: Option<HeaderName>,
-    /// Whether a body that is not a JSON object is a form.
+    /// Whether a body that is not a JSON object is a form, which a person sent and which is answered with no body.
     pub(crate) sends_forms: bool,
+    pub(crate) refusal_status: u16,
     pub(crate) unstated: Unstated,
     pub(crate) max_body: usize,
 }
@@ -132,4 +133,8 @@ impl Scheme {
             stray: false,
         }
     }
+}
+
+pub(crate) fn is_object(body: &[u8]) -> bool {
+    Json::new(body).bytes().starts_with(b"{")
 }

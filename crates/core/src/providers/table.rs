@@ -4,7 +4,7 @@ use http::HeaderName;
 
 use super::{
     lemonsqueezy, readers,
-    scheme::{KeyForm, Names, Part, Place, Scheme, Stamp, Unstated},
+    scheme::{KeyForm, Names, Part, Place, Scheme, Stamp, Unstated, is_object},
 };
 use crate::{Algorithm, Encoding, HmacSettings, SourceError, SourceSettings, source::DEFAULT_MAX_BODY};
 
@@ -61,6 +61,8 @@ const TABLE: [Row; 17] = [
         kind: header(&["x-shopify-topic", "shopify-topic"]),
         account: header(&["x-shopify-shop-domain", "shopify-shop-domain"]),
         test: Some((header(&["x-shopify-test", "shopify-test"]), "true")),
+        // Its app review rejects any other.
+        refusal_status: 401,
         ..hex_of_body(&["x-shopify-hmac-sha256", "shopify-hmac-sha256"])
     }),
     ("slack", "event", || Scheme {
@@ -137,6 +139,7 @@ fn hex_of_body(signature: &[&'static str]) -> Scheme {
         handshake: None,
         kind_copy: None,
         sends_forms: false,
+        refusal_status: 400,
         unstated: Unstated::Live,
         max_body: DEFAULT_MAX_BODY,
     }
@@ -182,6 +185,11 @@ fn field(paths: &[&str]) -> Place {
 
 pub(crate) fn row(provider: &str) -> Option<Scheme> {
     TABLE.iter().find(|row| row.0 == provider).map(|&(name, _, scheme)| Scheme { name, ..scheme() })
+}
+
+/// Whether this body from this provider is a form: a Slack command or interaction.
+pub(crate) fn is_form(provider: &str, body: &[u8]) -> bool {
+    !is_object(body) && row(provider).is_some_and(|scheme| scheme.sends_forms)
 }
 
 /// Empty if the object is the whole payload.

@@ -28,7 +28,7 @@ impl Incoming {
     /// Checks the method, the size and the signature. A test event that reaches live endpoints is handled only in test `mode`.
     pub fn verify(&self, source: &Source, mode: Mode, body: Bytes) -> Result<Arrival, Stopped> {
         let refused =
-            |refusal: Refusal| Stopped { reply: (&refusal).into(), warning: Some(format!("refused: {refusal}")) };
+            |refusal: Refusal| Stopped { reply: source.refuse(&refusal), warning: Some(format!("refused: {refusal}")) };
         if self.method != "POST" {
             return Err(Stopped { reply: Reply::method_not_allowed(), warning: None });
         }
