@@ -38,7 +38,7 @@ impl Stop {
         match self {
             Self::Refused(refusal) => {
                 tracing::warn!(target: "oncehook::refusal", source = source.name(), code = refusal.code(), "refused: {refusal}");
-                Reply::from(&refusal)
+                source.refuse(&refusal)
             }
             Self::Answered(reply) => reply,
         }

@@ -68,7 +68,7 @@ impl Engine {
                 source = event.source, id = event.id, r#type = event.kind, mode = event.mode.as_str(), "{counted}"
             );
             Ok::<_, Error>(match committed {
-                Committed::New => Begun::Answer(Reply::accepted(&event.id)),
+                Committed::New => Begun::Answer(Reply::accepted(&event.id).to_sender_of(&event)),
                 Committed::Claimed(job) => Begun::Run(*job),
                 Committed::Duplicate { handled: false } => Begun::Answer(Reply::duplicate(&event.id)),
                 Committed::Duplicate { handled: true } => Box::pin(self.join_copy(&event)).await?,

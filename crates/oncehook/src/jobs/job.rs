@@ -143,7 +143,9 @@ impl Job {
             let event = if let Work::Event(event) = &self.work { Some(event) } else { None };
             // Unrecorded, the job is still owed and runs again, so the handler's own word is a safe answer.
             match recorded.ok().or(known) {
-                Some(true) => Reply::accepted(event.map_or(self.key(), |event| &event.id)),
+                Some(true) => {
+                    event.map_or_else(|| Reply::accepted(self.key()), |e| Reply::accepted(&e.id).to_sender_of(e))
+                }
                 Some(false) => {
                     event.inspect(|event| self.engine.count(&event.source, &[Counted::Failed]));
                     Reply::handler_failed()

@@ -125,7 +125,7 @@ impl Running {
         };
         if arrival.stray && mode == Mode::Live || dispatch.of_source(source.name()).find(&arrival.event.kind).is_none()
         {
-            return Reply::accepted(&arrival.event.id);
+            return Reply::accepted(&arrival.event.id).to_sender_of(&arrival.event);
         }
         let claim = match store.begin(&arrival, &self.clock).await {
             Claimed::Run(claim) => claim,
