@@ -5,8 +5,9 @@ import { join } from "node:path";
 import { describe, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "@upstash/redis";
-import { webhook } from "oncehook";
+import { shopify, slack, webhook } from "oncehook";
 import { memory, postgres, redis, sqlite, upstash } from "oncehook/stores";
+import { signedRequest } from "oncehook/testing";
 import {
   captureLog,
   closing,
@@ -61,6 +62,17 @@ for (const [name, [make, options]] of Object.entries(STORES)) {
       assert.deepEqual(effects.sort(), events.map(({ id }) => id).sort());
       assert.equal(answers.filter((answer) => answer === "200 accepted").length, 10);
       assert.equal(await told(hooks[1](request(events[0]))), "200 duplicate");
+    });
+
+    test("Slack's modals get an empty 200, and a bad signature from Shopify 401", async (t) => {
+      captureLog(t);
+      const [slacks, shopifys] = [slack({ secret: "ours" }), shopify({ secret: "ours" })];
+      const [hook] = await routes(t, () => {}, { provider: slacks });
+      const modal = await hook(await signedRequest(slacks, "payload=%7B%22type%22%3A%22view_submission%22%7D"));
+      assert.deepEqual([modal.status, await modal.text()], [200, ""]);
+      assert.equal(await told(hook(await signedRequest(slacks, { event_id: newEvent().id }))), "200 accepted");
+      const [shop] = await routes(t, () => {}, { provider: shopifys });
+      assert.equal(await told(shop(await signedRequest(shopify({ secret: "theirs" }), {}))), "401 wrong_signature");
     });
 
     test("a failure is logged, not leaked, and the retry runs", async (t) => {
@@ -155,3 +167,11 @@ test(
     }
   },
 );
+
+test("redis() accepts an unknown certificate only on request", needs("TEST_REDIS_TLS_URL"), async (t) => {
+  const [log, event] = [captureLog(t), newEvent()];
+  const send = (url) => told(webhook({ provider, idempotency: redis(url), handler() {} })(request(event)));
+  assert.equal(await send(process.env.TEST_REDIS_TLS_URL), "503 unavailable");
+  assert.match(log(), /certificate.*#insecure/);
+  assert.equal(await send(`${process.env.TEST_REDIS_TLS_URL}#insecure`), "200 accepted");
+});

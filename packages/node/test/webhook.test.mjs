@@ -184,7 +184,7 @@ test("every provider that Rust has is exported, and verifies what it signs", asy
       handler: (event) => assert.equal(event.provider, name),
     });
     assert.equal((await hook(await signedRequest(right, { id: "1" }))).status, 200, name);
-    assert.equal((await hook(await signedRequest(wrong, { id: "1" }))).status, 400, name);
+    assert.equal((await hook(await signedRequest(wrong, { id: "1" }))).status, name === "shopify" ? 401 : 400, name);
   }
 });
 

@@ -5,6 +5,7 @@ mod jobs;
 mod postgres;
 #[cfg(unix)]
 mod processes;
+mod senders;
 mod setup;
 mod store;
 mod support;
