@@ -9,8 +9,24 @@ import { test } from "node:test";
 import { promisify } from "node:util";
 import { Worker } from "node:worker_threads";
 import { build } from "esbuild";
+import { oncehook } from "oncehook";
 import loader from "oncehook/native";
-import { database, folder, here, needs, newEvent, SECRET, signed } from "./support.mjs";
+import { toNodeHandler } from "oncehook/node";
+import { sqlite } from "oncehook/stores";
+import {
+  captureLog,
+  closing,
+  database,
+  folder,
+  here,
+  listen,
+  needs,
+  newEvent,
+  provider,
+  SECRET,
+  setEnv,
+  signed,
+} from "./support.mjs";
 
 const run = promisify(execFile);
 const read = (path) => readFileSync(join(here, path), "utf8");
@@ -93,6 +109,25 @@ test("the manual's examples", async (t) => {
     const { stdout } = await run(process.execPath, [outfile], { env, timeout: 120_000 });
     assert.match(stdout, /^\S+@\S+ \S+\n$/, "one receipt");
   });
+});
+
+test("the manual's schedules reach the drain", async (t) => {
+  captureLog(t);
+  const example = (language) => read("../../../docs/hosting.md").split(`\`\`\`${language}\n`)[1].split("```")[0];
+  setEnv(t, { CRON_SECRET: "the-secret-of-the-schedule" });
+  const billing = closing(t, oncehook({ database: sqlite(join(folder(t), "app.db")), sources: { stripe: provider } }));
+  const site = await listen(t, toNodeHandler(billing.routes));
+
+  const [{ path, schedule }] = JSON.parse(example("json")).crons;
+  assert.match(schedule, /^\d+ \d+ /, "Vercel's Hobby plan allows one run a day");
+  const headers = { authorization: `Bearer ${process.env.CRON_SECRET}` };
+  assert.equal((await fetch(site + path, { headers })).status, 200);
+
+  const netlify = await import(`data:text/javascript,${encodeURIComponent(example("js"))}`);
+  setEnv(t, { URL: site });
+  await netlify.default();
+  setEnv(t, { CRON_SECRET: "another-secret-altogether" });
+  await assert.rejects(netlify.default(), /401/);
 });
 
 test("the repository's root offers what the package does, for installs from git", () => {
