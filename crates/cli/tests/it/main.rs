@@ -4,6 +4,7 @@
 mod api;
 mod commands;
 mod connections;
+mod platforms;
 mod serve;
 mod situations;
 mod support;

@@ -1,6 +1,7 @@
 //! `oncehook doctor`.
 
 mod checks;
+mod drizzle;
 mod endpoints;
 
 use anyhow::{Result, bail};
@@ -49,6 +50,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     checks.destinations(config.as_ref().map_or(&[], |config| &config.destinations), report.as_ref()).await;
     config.iter().for_each(|config| checks.catalog(config));
     report.iter().for_each(|report| checks.purchases(report));
+    checks.0.extend(drizzle::checks());
 
     let sources: Vec<(&str, &str)> = match &config {
         Some(config) => config.sources.iter().map(|config| (config.source.name(), config.source.provider())).collect(),
