@@ -8,20 +8,22 @@ use std::borrow::Cow;
 use crate::text;
 
 /// The bytes of one JSON value.
-#[derive(Clone, Copy)]
-pub(crate) struct Json<'a>(&'a [u8]);
+#[derive(Clone, Copy, Debug)]
+pub struct Json<'a>(&'a [u8]);
 
 impl<'a> Json<'a> {
-    pub(crate) fn new(body: &'a [u8]) -> Self {
+    /// A whole body, without its byte order mark and the space around it.
+    pub fn new(body: &'a [u8]) -> Self {
         Self(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii())
     }
 
-    pub(crate) fn bytes(self) -> &'a [u8] {
+    /// The value as it is written.
+    pub fn bytes(self) -> &'a [u8] {
         self.0
     }
 
     /// The named members of an object, in one pass. The last of a repeated key counts, as in `JSON.parse`.
-    pub(crate) fn fields<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
+    pub fn fields<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
         let mut found = [None; N];
         let whole = self.members(|key, value| {
             if let Some(index) = names.iter().position(|name| name.as_bytes() == &*key) {
@@ -32,12 +34,12 @@ impl<'a> Json<'a> {
     }
 
     /// The value at a dotted path such as `data.object`.
-    pub(crate) fn at(self, path: &str) -> Option<Self> {
+    pub fn at(self, path: &str) -> Option<Self> {
         path.split('.').try_fold(self, |json, name| json.fields([name])[0])
     }
 
     /// Visits an object's members, with their keys unescaped. `None` unless this is one whole object.
-    pub(crate) fn members(self, mut visit: impl FnMut(Cow<'a, [u8]>, Self)) -> Option<()> {
+    pub fn members(self, mut visit: impl FnMut(Cow<'a, [u8]>, Self)) -> Option<()> {
         self.items(b"{", b"}", |rest| {
             let (key, rest) = split_value(rest)?;
             let (value, rest) = split_value(rest.strip_prefix(b":")?)?;
@@ -48,7 +50,7 @@ impl<'a> Json<'a> {
     }
 
     /// Visits an array's elements. `None` unless this is one whole array.
-    pub(crate) fn elements(self, mut visit: impl FnMut(Self)) -> Option<()> {
+    pub fn elements(self, mut visit: impl FnMut(Self)) -> Option<()> {
         self.items(b"[", b"]", |rest| {
             let (value, rest) = split_value(rest)?;
             visit(value);
@@ -68,7 +70,7 @@ impl<'a> Json<'a> {
     }
 
     /// A string's text or a number's digits. Different strings give different text, even ones that are not Unicode.
-    pub(crate) fn text(self) -> Option<String> {
+    pub fn text(self) -> Option<String> {
         match self.0.first()? {
             b'"' => Some(text::lossless(serde_json::from_slice(self.0).ok(), self.0)),
             b'-' | b'0'..=b'9' => str::from_utf8(self.0).ok().map(str::to_owned),
@@ -76,12 +78,27 @@ impl<'a> Json<'a> {
         }
     }
 
-    pub(crate) fn flag(self) -> Option<bool> {
+    /// `true` or `false`; nothing for any other value.
+    pub fn flag(self) -> Option<bool> {
         match self.0 {
             b"true" => Some(true),
             b"false" => Some(false),
             _ => None,
         }
+    }
+
+    /// This object with the member `name` set to the JSON `value`. Every other byte is kept.
+    ///
+    /// `None` unless this is one whole object.
+    pub fn with_member(self, name: &str, value: &[u8]) -> Option<Vec<u8>> {
+        let mut is_empty = true;
+        self.members(|_, _| is_empty = false)?;
+        if let [Some(Self(old))] = self.fields([name]) {
+            let start = old.as_ptr().addr() - self.0.as_ptr().addr();
+            return Some([&self.0[..start], value, &self.0[start + old.len()..]].concat());
+        }
+        let (name, comma) = (serde_json::to_vec(name).ok()?, if is_empty { "" } else { "," });
+        Some([b"{", &name[..], b":", value, comma.as_bytes(), &self.0[1..]].concat())
     }
 }
 

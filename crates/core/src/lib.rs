@@ -19,7 +19,7 @@
 
 pub mod claim;
 mod event;
-mod json;
+pub mod json;
 mod provider;
 pub mod providers;
 mod refusal;

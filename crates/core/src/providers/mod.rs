@@ -59,9 +59,31 @@ impl<S: AsRef<str>> Secrets for Vec<S> {
     }
 }
 
+/// What tools say about a built-in provider.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct BuiltIn {
+    /// Its name in settings, such as `stripe`.
+    pub name: &'static str,
+    /// Its documentation.
+    pub about: &'static str,
+    /// The [`SourceSettings`] that it needs besides a secret, such as `mode`.
+    pub needs: &'static [&'static str],
+}
+
+/// Whether a built-in provider cannot be set up without this one of the [`SourceSettings`].
+pub fn needs(provider: &str, setting: &str) -> bool {
+    BUILT_IN.iter().any(|built_in| built_in.name == provider && built_in.needs.contains(&setting))
+}
+
 macro_rules! providers {
-    ($($(#[$doc:meta])* $provider:ident($name:literal $(, $setting:ident: $type:ty)?);)*) => {$(
-        $(#[$doc])*
+    ($($(#[doc = $doc:literal])* $provider:ident($name:literal $(, $setting:ident: $type:ty)?);)*) => {
+        /// Every built-in provider.
+        pub const BUILT_IN: &[BuiltIn] = &[$(
+            BuiltIn { name: $name, about: concat!($($doc),*).trim_ascii(), needs: &[$(stringify!($setting))?] },
+        )*];
+        $(
+        $(#[doc = $doc])*
         #[derive(Clone, Debug)]
         pub struct $provider(Source);
 
@@ -79,7 +101,8 @@ macro_rules! providers {
                 provider.0
             }
         }
-    )*};
+        )*
+    };
 }
 
 providers! {

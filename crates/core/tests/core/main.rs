@@ -2,6 +2,7 @@
 
 mod claims;
 mod identity;
+mod json;
 mod settings;
 mod signatures;
 mod simulation;

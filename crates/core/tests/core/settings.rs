@@ -62,3 +62,16 @@ fn debug_output_holds_no_secret() {
 fn github_takes_larger_bodies() {
     assert_eq!((source("stripe").max_body(), source("github").max_body()), (10 << 20, 25 << 20));
 }
+
+#[test]
+fn each_provider_is_described_with_the_settings_that_it_needs() {
+    use oncehook_core::providers::BUILT_IN;
+
+    assert_eq!(Vec::from_iter(BUILT_IN.iter().map(|built_in| built_in.name)), oncehook_core::PROVIDERS);
+    let settings =
+        SourceSettings { secrets: vec!["whsec_c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0".into()], ..Default::default() };
+    for built_in in BUILT_IN {
+        let refusal = Source::from_settings(built_in.name, &settings).err();
+        assert_eq!(refusal.as_ref().map(|error| error.key()).as_slice(), built_in.needs, "{}", built_in.name);
+    }
+}
