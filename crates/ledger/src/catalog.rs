@@ -2,46 +2,57 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
-use crate::key::{LEMON_SQUEEZY, MAX_NAME, PADDLE, POLAR, REVENUECAT, STRIPE, is_id, is_name};
+use crate::key::{MAX_NAME, is_id, is_name};
+use crate::providers::{self, PROVIDERS};
+
+/// What a later release stored and this one does not know, by key. It is written back as it was read.
+type Unknown = BTreeMap<String, Value>;
 
 /// One thing that the app sells. It is a one-time product if it has `prices`, and a subscription product otherwise.
+///
+/// Build it with serde, as `{"entitlements": ["pro"], "stripe": ["price_123"]}`, or set the fields of its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, expecting = "a product")]
+#[non_exhaustive]
 pub struct Product {
     /// What its buyer holds.
     pub entitlements: Vec<String>,
     /// The list prices of one unit, in minor units, by currency.
     #[serde(deserialize_with = "prices")]
     pub prices: BTreeMap<String, Vec<i64>>,
-    /// Stripe price ids, product ids, lookup keys or payment links.
-    #[serde(deserialize_with = "ids")]
-    pub stripe: Vec<String>,
-    /// Lemon Squeezy variant ids.
-    #[serde(deserialize_with = "ids")]
-    pub lemonsqueezy: Vec<String>,
-    /// Paddle price or product ids.
-    #[serde(deserialize_with = "ids")]
-    pub paddle: Vec<String>,
-    /// Polar product ids.
-    #[serde(deserialize_with = "ids")]
-    pub polar: Vec<String>,
-    /// RevenueCat product ids.
-    #[serde(deserialize_with = "ids")]
-    pub revenuecat: Vec<String>,
+    /// The ids that each provider knows it by, under the provider's name.
+    /// [`CatalogIds`](providers::CatalogIds) says what they are.
+    #[serde(flatten, deserialize_with = "provider_ids")]
+    pub provider_ids: BTreeMap<String, Vec<String>>,
+    /// Empty unless the product was read as part of stored [`Rules`].
+    #[serde(flatten, skip_deserializing)]
+    unknown: Unknown,
 }
 
 impl Product {
+    /// Every key that a product may have in a configuration.
+    pub fn keys() -> impl Iterator<Item = &'static str> {
+        ["entitlements", "prices"].into_iter().chain(PROVIDERS)
+    }
+
+    /// The ids listed for one provider.
+    pub fn ids_of(&self, provider: &str) -> &[String] {
+        self.provider_ids.get(provider).map_or(&[], Vec::as_slice)
+    }
+
     /// Each provider's name, with the ids listed for it.
-    pub fn ids(&self) -> [(&'static str, &[String]); 5] {
-        [
-            (STRIPE, &self.stripe),
-            (LEMON_SQUEEZY, &self.lemonsqueezy),
-            (PADDLE, &self.paddle),
-            (POLAR, &self.polar),
-            (REVENUECAT, &self.revenuecat),
-        ]
+    pub fn ids(&self) -> [(&'static str, &[String]); PROVIDERS.len()] {
+        PROVIDERS.map(|provider| (provider, self.ids_of(provider)))
+    }
+
+    /// Whether a purchase through this provider can be matched to it.
+    pub fn is_sold_through(&self, provider: &str) -> bool {
+        let by_sku = self.is_one_time() && providers::find(provider).is_some_and(|known| known.traits.sells_by_sku);
+        by_sku || !self.ids_of(provider).is_empty()
     }
 
     pub(crate) fn is_one_time(&self) -> bool {
@@ -49,18 +60,31 @@ impl Product {
     }
 }
 
-fn ids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected an id, as text or a whole number")]
-    enum Id {
-        Text(String),
-        Number(u64),
-    }
-    let text = |id| match id {
-        Id::Text(text) => text,
-        Id::Number(number) => number.to_string(),
+/// Takes every key that is no other field, and refuses one that names no provider: it is probably misspelt.
+fn provider_ids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
+    let id = |id: &Value| id.as_str().map(Into::into).or_else(|| id.as_u64().map(|number| number.to_string()));
+    let listed = |(key, ids): (String, Value)| {
+        if providers::find(&key).is_none() {
+            let known = Vec::from_iter(Product::keys()).join("`, `");
+            return Err(D::Error::custom(format!("unknown field `{key}`, expected one of `{known}`")));
+        }
+        match ids.as_array().and_then(|ids| ids.iter().map(id).collect()) {
+            Some(ids) => Ok((key, ids)),
+            None => Err(D::Error::custom(format!("`{key}` must be a list of ids, each as text or a whole number"))),
+        }
     };
-    Ok(Vec::<Id>::deserialize(deserializer)?.into_iter().map(text).collect())
+    BTreeMap::deserialize(deserializer)?.into_iter().map(listed).collect()
+}
+
+/// Reads stored products, which a later release may have written with providers and fields of its own.
+fn stored_products<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Product>, D::Error> {
+    let product = |(name, fields): (String, Unknown)| {
+        let (known, unknown): (Unknown, _) =
+            fields.into_iter().partition(|(key, _)| Product::keys().any(|known| known == key));
+        let product = Product::deserialize(Value::from_iter(known)).map_err(D::Error::custom)?;
+        Ok((name, Product { unknown, ..product }))
+    };
+    BTreeMap::deserialize(deserializer)?.into_iter().map(product).collect()
 }
 
 fn prices<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Vec<i64>>, D::Error> {
@@ -77,9 +101,10 @@ fn prices<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String,
     Ok(BTreeMap::<String, Prices>::deserialize(deserializer)?.into_iter().map(listed).collect())
 }
 
-/// The app's billing settings.
+/// The app's billing settings. Build them with serde, or set the fields of their default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Billing {
     /// The catalog, by the app's own product names.
     pub products: BTreeMap<String, Product>,
@@ -92,6 +117,13 @@ pub struct Billing {
 impl Default for Billing {
     fn default() -> Self {
         Self { products: BTreeMap::new(), subject_keys: vec!["subject".into()], access_while_past_due: false }
+    }
+}
+
+impl Billing {
+    /// Finds what is wrong with the catalog. Building an engine does so too.
+    pub fn check(&self) -> Result<(), CatalogError> {
+        Rules::new(self, None).map(drop)
     }
 }
 
@@ -110,16 +142,24 @@ pub enum CatalogError {
     BadCurrency { product: String, currency: String },
     #[error("product {product:?} needs at least one price in {currency:?}, and none below zero")]
     BadPrice { product: String, currency: String },
+    #[error("product {product:?} lists ids of {provider:?}, which is no billing provider: use {}", providers::names_where(|_| true))]
+    UnknownProvider { product: String, provider: String },
 }
 
 /// The settings as the ledger applies them: today's catalog, and what earlier ones listed that it does not.
+///
+/// They are stored, and instances of several releases share them. So they keep every provider and field that they are
+/// read with, known or not, and an older instance neither fails on a newer catalog nor strips it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rules {
+    #[serde(deserialize_with = "stored_products")]
     products: BTreeMap<String, Product>,
     /// Product names by provider and id.
     names: BTreeMap<String, BTreeMap<String, String>>,
     pub(crate) access_while_past_due: bool,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl Rules {
@@ -129,7 +169,7 @@ impl Rules {
         rules.access_while_past_due = billing.access_while_past_due;
         let mut listed = BTreeMap::new();
         for (name, product) in &billing.products {
-            rules.products.insert(name.clone(), normalized(name, product)?);
+            rules.products.insert(name.clone(), normalized(name, product, rules.products.get(name))?);
             for (provider, id) in product.ids().into_iter().flat_map(|(p, ids)| ids.iter().map(move |id| (p, id))) {
                 if !is_id(id) || id.trim() != id {
                     return Err(CatalogError::BadId { product: name.clone(), provider, id: id.clone() });
@@ -164,11 +204,21 @@ pub(crate) fn is_currency(code: &str) -> bool {
     code.len() == 3 && code.bytes().all(|byte| byte.is_ascii_alphabetic())
 }
 
-fn normalized(name: &String, listed: &Product) -> Result<Product, CatalogError> {
+/// A product as it is stored. Settings that mean the same give the same, since any difference starts a refold.
+fn normalized(name: &String, listed: &Product, earlier: Option<&Product>) -> Result<Product, CatalogError> {
     if let Some(name) = listed.entitlements.iter().chain([name]).find(|name| !is_name(name)) {
         return Err(CatalogError::BadName { name: name.clone() });
     }
-    let mut product = Product { prices: BTreeMap::new(), ..listed.clone() };
+    if let Some(provider) = listed.provider_ids.keys().find(|provider| providers::find(provider).is_none()) {
+        return Err(CatalogError::UnknownProvider { product: name.clone(), provider: provider.clone() });
+    }
+    let unknown = earlier.map(|earlier| earlier.unknown.clone()).unwrap_or_default();
+    let mut product = Product { prices: BTreeMap::new(), unknown, ..listed.clone() };
+    // An empty list means the same as none, so each stays as it was stored.
+    product.provider_ids.retain(|_, ids| !ids.is_empty());
+    for provider in earlier.iter().flat_map(|earlier| earlier.provider_ids.keys()) {
+        product.provider_ids.entry(provider.clone()).or_default();
+    }
     product.entitlements.sort();
     product.entitlements.dedup();
     for (currency, prices) in &listed.prices {

@@ -8,6 +8,7 @@ use crate::fold::grant::GrantState;
 use crate::fold::order::{Effect, OrderState};
 use crate::fold::subscription::{Access, SubscriptionState};
 use crate::key::Key;
+use crate::providers::{self, BillingProvider};
 use crate::state::{Body, State};
 use crate::time::{self, timestamp};
 use crate::timeline::EventRef;
@@ -53,6 +54,12 @@ fn says(verdict: impl Into<String>, fix: Option<&str>) -> Explanation {
     Explanation { verdict: verdict.into(), fix: fix.map(Into::into), ..Explanation::default() }
 }
 
+/// How to get an object whose own events were missed.
+fn recovery(key: &Key) -> &'static str {
+    let can_sync = providers::find(key.provider).is_some_and(BillingProvider::lists_objects);
+    if can_sync { "run `oncehook sync`" } else { "resend its events from the provider" }
+}
+
 fn lasting(until: Option<i64>) -> String {
     until.map_or("with no end date".into(), |until| format!("until {}", timestamp(until)))
 }
@@ -74,8 +81,8 @@ fn explain_subscription(
     fetched: Option<i64>,
 ) -> Explanation {
     let Some(standing) = state.standing(key, rules) else {
-        let fix = "Enable the provider's subscription events for this endpoint, and run `oncehook sync`.";
-        return says("Its checkout is known, but no event about the subscription itself has arrived.", Some(fix));
+        let fix = format!("Enable the provider's subscription events for this endpoint, and {}.", recovery(key));
+        return says("Its checkout is known, but no event about the subscription itself has arrived.", Some(&fix));
     };
     let (terms, status) = (&standing.terms, &standing.terms.status);
     let mut explanation = if let Some(account) = &terms.account {
@@ -112,7 +119,7 @@ fn explain_order(order: &OrderState, key: &Key, rules: &Rules) -> Explanation {
     let payment = paying.rev().max_by_key(|snapshot| snapshot.value.stage).and_then(|snapshot| snapshot.event.clone());
     let reversal = |effect| order.with_effect(effect).map(|(_, reversal)| reversal).max()?.event.clone();
     let Some(verdict) = order.verdict(key, rules) else {
-        return Explanation { event: payment, ..explain_no_order(order) };
+        return Explanation { event: payment, ..explain_no_order(order, key) };
     };
     let (explanation, event) = match verdict.status {
         OrderStatus::Pending => (says("It is expected or checked out, but no payment has arrived.", None), None),
@@ -133,7 +140,7 @@ fn explain_order(order: &OrderState, key: &Key, rules: &Rules) -> Explanation {
     Explanation { event: event.or(payment), ..explanation }
 }
 
-fn explain_no_order(order: &OrderState) -> Explanation {
+fn explain_no_order(order: &OrderState, key: &Key) -> Explanation {
     if order.is_recurring() {
         says("It is no order: it pays for a subscription, which gives the access.", None)
     } else if order.sales.value().is_some() || order.expectation().is_some() || order.is_tagged() {
@@ -145,7 +152,7 @@ fn explain_no_order(order: &OrderState) -> Explanation {
         let fix = "Set `sku` and a subject in the PaymentIntent's metadata, or put an expectation on it.";
         says("It is no order: no Checkout Session, expectation or metadata says what it bought.", Some(fix))
     } else {
-        says("Events name it, but its payment has not arrived.", Some("Run `oncehook sync` to fetch it."))
+        says("Events name it, but its payment has not arrived.", Some(&format!("To bring it in, {}.", recovery(key))))
     }
 }
 

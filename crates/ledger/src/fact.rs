@@ -4,14 +4,15 @@ use jiff::Timestamp;
 use oncehook_core::Mode;
 
 use crate::catalog::is_currency;
+use crate::field::MAX_QUANTITY;
 use crate::fold::connect::{AccountFact, PayoutValue, TransferValue};
 use crate::fold::customer::CustomerFact;
 use crate::fold::grant::GrantState;
 use crate::fold::order::OrderFact;
 use crate::fold::subject::Share;
 use crate::fold::subscription::SubscriptionFact;
-use crate::json::MAX_QUANTITY;
-use crate::key::{self, Key, Kind, MAX_ID, MAX_NAME, PROVIDERS, REVENUECAT};
+use crate::key::{self, Key, Kind, MAX_ID, MAX_NAME};
+use crate::providers::{self, BillingProvider};
 use crate::time;
 use crate::timeline::Snapshot;
 use crate::view::{Expectation, Grant};
@@ -66,12 +67,13 @@ fn check_name(field: &str, text: &str) -> Result<(), InvalidInput> {
     require(key::is_name(text), || format!("`{field}` must be 1 to {MAX_NAME} bytes long, without control characters"))
 }
 
-/// The key of an order or a customer. RevenueCat has neither: its events name their subjects themselves.
-fn web_key(mode: Mode, provider: &str, kind: Kind, id: &str) -> Result<Key, InvalidInput> {
+/// The key of an order or a customer. A provider whose customers are subjects has neither.
+fn linkable_key(mode: Mode, provider: &str, kind: Kind, id: &str) -> Result<Key, InvalidInput> {
     check_id("id", id)?;
-    let known = PROVIDERS.into_iter().find(|known| *known == provider && provider != REVENUECAT);
-    let refusal = || InvalidInput("`provider` must be stripe, lemonsqueezy, paddle or polar".into());
-    Ok(Key::new(mode, known.ok_or_else(refusal)?, kind, id))
+    let has_them = |provider: &BillingProvider| !provider.customers_are_subjects();
+    let refusal = || InvalidInput(format!("`provider` must be {}", providers::names_where(has_them)));
+    let known = providers::find(provider).filter(|provider| has_them(provider)).ok_or_else(refusal)?;
+    Ok(Key::new(mode, known.name, kind, id))
 }
 
 impl Fact {
@@ -86,7 +88,7 @@ impl Fact {
 
     /// Says whose an order is and what it must cost, before or after it is paid.
     pub fn expect(mode: Mode, provider: &str, id: &str, mut expectation: Expectation) -> Result<Self, InvalidInput> {
-        let key = web_key(mode, provider, Kind::Order, id)?;
+        let key = linkable_key(mode, provider, Kind::Order, id)?;
         check_id("subject", &expectation.subject)?;
         require(expectation.amount >= 0, || "`amount` must be in minor units, and not below zero".into())?;
         require(is_currency(&expectation.currency), || "`currency` must be a three-letter code, such as usd".into())?;
@@ -105,7 +107,7 @@ impl Fact {
     pub fn link(mode: Mode, provider: &str, customer: &str, subject: &str) -> Result<Self, InvalidInput> {
         check_id("customer", customer)?;
         check_id("subject", subject)?;
-        let key = web_key(mode, provider, Kind::Customer, customer)?;
+        let key = linkable_key(mode, provider, Kind::Customer, customer)?;
         Ok(Self::new(key, Change::Customer(CustomerFact::Linked(subject.into()))))
     }
 
@@ -132,7 +134,7 @@ impl Fact {
 
     /// Accepts a held order as it was paid. A refund or a dispute still counts.
     pub fn release(mode: Mode, provider: &str, order_id: &str) -> Result<Self, InvalidInput> {
-        Ok(Self::new(web_key(mode, provider, Kind::Order, order_id)?, Change::Order(OrderFact::Released)))
+        Ok(Self::new(linkable_key(mode, provider, Kind::Order, order_id)?, Change::Order(OrderFact::Released)))
     }
 
     /// Gives a subscription or an order an owner, for as long as nothing else names one.

@@ -2,14 +2,7 @@
 
 use oncehook_core::Mode;
 
-pub(crate) const STRIPE: &str = "stripe";
-pub(crate) const LEMON_SQUEEZY: &str = "lemonsqueezy";
-pub(crate) const REVENUECAT: &str = "revenuecat";
-pub(crate) const PADDLE: &str = "paddle";
-pub(crate) const POLAR: &str = "polar";
-
-/// The providers whose events the ledger reads.
-pub const PROVIDERS: [&str; 5] = [STRIPE, LEMON_SQUEEZY, REVENUECAT, PADDLE, POLAR];
+use crate::providers::{self, PROVIDERS};
 
 /// The longest id or subject, in bytes.
 pub(crate) const MAX_ID: usize = 768;
@@ -98,27 +91,12 @@ impl Key {
     }
 
     pub(crate) fn is_fetchable(&self) -> bool {
-        matches!(self.provider, STRIPE | LEMON_SQUEEZY)
+        providers::find(self.provider).is_some_and(|provider| provider.api.is_some())
     }
 
     /// Where the provider's API serves this object, such as `/v1/subscriptions/sub_1`, if
     /// [`read_fetched`](crate::read_fetched) can read it.
     pub fn api_path(&self) -> Option<String> {
-        let collection = match (self.provider, self.kind, self.id.split('_').next()?) {
-            (STRIPE | LEMON_SQUEEZY, Kind::Subscription, _) => "subscriptions",
-            (LEMON_SQUEEZY, Kind::Order, _) => "orders",
-            (STRIPE, Kind::Order, "cs") => "checkout/sessions",
-            (STRIPE, Kind::Order, _) => "payment_intents",
-            (STRIPE, Kind::Account, _) => "accounts",
-            (STRIPE, Kind::Payout, _) => "payouts",
-            (STRIPE, Kind::Transfer, _) => "transfers",
-            (STRIPE, Kind::Customer, _) => "customers",
-            (STRIPE, Kind::Other, "ch" | "py") => "charges",
-            (STRIPE, Kind::Other, "re" | "pyr") => "refunds",
-            (STRIPE, Kind::Other, "dp" | "du") => "disputes",
-            _ => return None,
-        };
-        let plain = self.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        plain.then(|| format!("/v1/{collection}/{}", self.id))
+        (providers::find(self.provider)?.api?.object)(self).map(|request| request.path)
     }
 }

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
-use crate::json::{Json, Value};
+use crate::field::{Field, Value};
 
 /// Stripe's objects have about 50 fields, and metadata has at most 50 keys.
 const MAX_FIELDS: usize = 128;
@@ -21,7 +21,7 @@ pub(crate) struct Marks(String);
 
 impl Marks {
     /// The fields that hold something.
-    pub fn of(object: Json) -> Self {
+    pub fn of(object: Field) -> Self {
         let marks = object.children().take(MAX_FIELDS).map(|field| {
             let name = path(0, field);
             (name, digest(field, name))
@@ -30,7 +30,7 @@ impl Marks {
     }
 
     /// The fields that `previous` says changed, as they were before.
-    pub fn before(object: Json, previous: Json) -> Self {
+    pub fn before(object: Field, previous: Field) -> Self {
         Self::encode(previous.children().take(MAX_FIELDS).map(|old| {
             let name = path(0, old);
             (name, digest_before(object.get(old.key()), old, name))
@@ -58,11 +58,11 @@ impl Marks {
     }
 }
 
-fn path(parent: u64, child: Json) -> u64 {
+fn path(parent: u64, child: Field) -> u64 {
     hash(child.key().as_bytes(), parent)
 }
 
-fn digest(json: Json, at: u64) -> u64 {
+fn digest(json: Field, at: u64) -> u64 {
     match json.value() {
         Value::Null | Value::Bool(false) => 0,
         Value::Bool(true) => hash(&[], at),
@@ -82,7 +82,7 @@ fn digest(json: Json, at: u64) -> u64 {
 }
 
 /// Stripe gives a changed object in part, but an array, a plain value or an object that was empty in whole.
-fn digest_before(new: Json, old: Json, at: u64) -> u64 {
+fn digest_before(new: Field, old: Field, at: u64) -> u64 {
     if !(new.is_object() && old.is_object() && old.children().next().is_some()) {
         return digest(old, at);
     }

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use crate::key::{Key, Kind, REVENUECAT};
+use crate::key::{Key, Kind};
+use crate::providers::{self, BillingProvider};
 use crate::state::{Body, State};
 use crate::time;
 
@@ -24,8 +25,10 @@ pub struct Parties {
 /// Whom the object with this state concerns. The state holds each of their ids as a JSON string.
 pub fn parties(key: &Key, state: &[u8]) -> serde_json::Result<Parties> {
     let State { body, effects, erased, .. } = State::decode(state)?;
+    let is_subject = key.kind == Kind::Customer
+        && providers::find(key.provider).is_some_and(BillingProvider::customers_are_subjects);
     let (named, customer, created) = match &body {
-        _ if (key.kind, key.provider) == (Kind::Customer, REVENUECAT) => (Some(&key.id), None, None),
+        _ if is_subject => (Some(&key.id), None, None),
         Body::Customer(customer) => (customer.owner(), None, None),
         Body::Order(order) => (order.subject(), order.customer(), order.created()),
         Body::Subscription(subscription) => {

@@ -1,10 +1,10 @@
 //! From an object's state to its row and its notices: one module for each kind of object.
 
+pub(crate) mod app_store;
 pub(crate) mod connect;
 pub(crate) mod customer;
 pub(crate) mod grant;
 pub(crate) mod order;
-pub(crate) mod revenuecat;
 pub(crate) mod subject;
 pub(crate) mod subscription;
 pub(crate) mod verdict;

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use super::app_store::{Purchase, StoreEvent};
 use super::customer::Customers;
-use super::revenuecat::{Purchase, StoreEvent};
 use super::subject::{Share, add_share};
 use super::{Checkout, Fold, Outcome, Owners, REFETCH_DELAY};
 use crate::apply::Attention;
 use crate::catalog::Rules;
-use crate::key::{Key, REVENUECAT};
+use crate::key::Key;
+use crate::providers;
 use crate::state::Effects;
 use crate::stored::{keep_min, to_json};
 use crate::time::{self, DAY};
@@ -31,7 +32,7 @@ pub(crate) enum Access {
 }
 
 impl Access {
-    /// For the statuses that Stripe, Paddle and Polar share.
+    /// For the statuses that most providers share.
     pub fn of(status: &str) -> Self {
         match status {
             "active" | "trialing" => Self::Yes,
@@ -154,7 +155,7 @@ impl SubscriptionState {
         for name in &terms.entitlements {
             add_share(&mut gives, Share { name: name.clone(), until, quantity: 1 });
         }
-        if key.provider == REVENUECAT {
+        if providers::find(key.provider).is_some_and(|provider| provider.traits.single_seat) {
             gives.iter_mut().for_each(|share| share.quantity = 1);
         }
         gives.retain(|share| access && share.quantity > 0);

@@ -1,6 +1,7 @@
 //! The ledger as a store uses it: payloads through `read` and `apply`, over objects kept in memory.
 
 mod bad_input;
+mod catalog;
 mod connect;
 mod fetches;
 mod histories;

@@ -1,7 +1,7 @@
 //! Snapshots, access, owners and entitlements.
 
 use oncehook_core::Mode::{Live, Test};
-use oncehook_ledger::{Billing, Fact, Grant, Key, Kind, Recount, Rules};
+use oncehook_ledger::{Fact, Grant, Key, Kind, Recount, Rules};
 use serde_json::{Value, json};
 
 use crate::ledger::*;
@@ -141,7 +141,9 @@ fn each_providers_statuses_give_access_until_their_deadlines() {
 #[test]
 fn past_due_follows_its_setting() {
     let late = json!({"status": "past_due"});
-    let mut ledger = Ledger::with(&Billing { access_while_past_due: true, ..billing() });
+    let mut lenient = billing();
+    lenient.access_while_past_due = true;
+    let mut ledger = Ledger::with(&lenient);
     ledger.batch(&[
         subscription("updated", 0, late.clone()),
         lemon("subscription_updated", "1", 0, "u", late.clone()),
@@ -231,12 +233,12 @@ fn an_id_keeps_its_product_until_it_is_listed_under_another() {
     ledger.change_catalog(|products| drop(products.remove("pro")));
     assert_eq!(ledger.holds("u"), json!({"pro": 1}));
     ledger.change_catalog(|products| {
-        products.get_mut("pro").unwrap().stripe.clear();
-        products.get_mut("team").unwrap().stripe.push("pro".into());
+        products.get_mut("pro").unwrap().provider_ids.get_mut("stripe").unwrap().clear();
+        products.get_mut("team").unwrap().provider_ids.get_mut("stripe").unwrap().push("pro".into());
     });
     assert_eq!(ledger.holds("u"), json!({"team": 1}));
     let mut twice = billing();
-    twice.products.get_mut("team").unwrap().stripe.push("pro".into());
+    twice.products.get_mut("team").unwrap().provider_ids.get_mut("stripe").unwrap().push("pro".into());
     assert!(Rules::new(&twice, None).unwrap_err().to_string().contains(r#"both "pro" and "team""#));
 }
 

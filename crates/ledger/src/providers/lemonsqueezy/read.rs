@@ -1,15 +1,15 @@
-//! Lemon Squeezy. Its events have no time of their own, so objects are ordered by `updated_at`.
+//! Reads Lemon Squeezy's events and objects. Events have no time of their own, so they are ordered by `updated_at`.
 
-use super::{Read, Reader, need};
 use crate::fact::Change;
+use crate::field::Field;
 use crate::fold::order::{Line, OrderFact, Payment, Quote, Stage};
 use crate::fold::subscription::{Access, Item, SubscriptionFact, Terms};
-use crate::json::Json;
 use crate::key::Kind;
+use crate::read::{Read, Reader, need};
 use crate::time::SECOND;
 use crate::timeline::{Snapshot, rank};
 
-pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
+pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
     // A fetched object may come bare, as an item of a list does.
     let data = if reader.fetched.is_some() { root.get("data").or(root) } else { root.get("data") };
     let (meta, attributes) = (root.get("meta"), data.get("attributes"));
@@ -46,7 +46,7 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
     Ok(())
 }
 
-fn subscription(reader: &mut Reader, id: &str, status: String, name: &str, attributes: Json) {
+fn subscription(reader: &mut Reader, id: &str, status: String, name: &str, attributes: Field) {
     let until = attributes.get("ends_at").date().filter(|_| status == "cancelled");
     let access = match status.as_str() {
         "active" | "on_trial" => Access::Yes,
@@ -82,7 +82,7 @@ fn subscription(reader: &mut Reader, id: &str, status: String, name: &str, attri
     }
 }
 
-fn order(reader: &mut Reader, id: &str, status: &str, attributes: Json) -> Read {
+fn order(reader: &mut Reader, id: &str, status: &str, attributes: Field) -> Read {
     let stage = match status {
         "paid" | "partial_refund" => Stage::Paid,
         "refunded" => Stage::Refunded,

@@ -1,25 +1,21 @@
-//! From payloads to facts: one module for each provider.
-
-mod lemonsqueezy;
-mod paddle;
-mod polar;
-mod revenuecat;
-mod stripe;
+//! From payloads to facts: what the providers' readers share.
 
 use jiff::Timestamp;
 use oncehook_core::{Event, Mode};
 
 use crate::fact::{Change, Fact};
+use crate::field::{Document, Field};
 use crate::fold::Checkout;
+use crate::fold::connect::AccountFact;
 use crate::fold::order::{Effect, OrderFact, Payment, Reversal};
 use crate::fold::subscription::{SubscriptionFact, Terms};
-use crate::json::{Document, Json};
-use crate::key::{self, Key, Kind, LEMON_SQUEEZY, MAX_ID, PADDLE, POLAR, REVENUECAT, STRIPE};
+use crate::key::{Key, Kind, MAX_ID, is_id};
+use crate::providers::{self, BillingProvider};
 use crate::time;
 use crate::timeline::{EventRef, Snapshot};
 
 /// The most items, lines or names that are read from one list. Providers allow 100 at most.
-const MAX_ITEMS: usize = 250;
+pub(crate) const MAX_ITEMS: usize = 250;
 
 /// What the ledger makes of one event.
 #[derive(Clone, Debug, Default)]
@@ -45,7 +41,7 @@ pub fn read(event: &Event, subject_keys: &[String]) -> Reading {
     reader.run(&event.raw)
 }
 
-/// Reads one object that was fetched from Stripe's or Lemon Squeezy's API. `at` is the time just before the request.
+/// Reads one object that was fetched from a provider's API. `at` is the time just before the request.
 ///
 /// It never overrides a newer event, and an object first seen this way sends no notice. Objects expanded inside a
 /// Stripe object are read too.
@@ -58,32 +54,35 @@ pub fn read_fetched(
     subject_keys: &[String],
 ) -> Reading {
     match Reader::new(provider, mode, account, subject_keys) {
-        Some(reader) if matches!(provider, STRIPE | LEMON_SQUEEZY) => {
+        Some(reader) if reader.provider.api.is_some() => {
             Reader { fetched: Some(time::bounded(at.as_millisecond())), ..reader }.run(json)
         }
         _ => {
-            Reading { warning: Some("only Stripe and Lemon Squeezy can be fetched from".into()), ..Reading::default() }
+            let fetchable = providers::titles_where(|provider| provider.api.is_some(), "and");
+            Reading { warning: Some(format!("only {fetchable} can be fetched from")), ..Reading::default() }
         }
     }
 }
 
 /// A payload that cannot be used, and why.
-struct Unreadable(String);
+pub(crate) struct Unreadable(String);
 
-type Read<T = ()> = Result<T, Unreadable>;
+pub(crate) type Read<T = ()> = Result<T, Unreadable>;
 
-fn need<T>(value: Option<T>, field: &str) -> Read<T> {
+pub(crate) fn need<T>(value: Option<T>, field: &str) -> Read<T> {
     value.ok_or_else(|| Unreadable(format!("`{field}` is missing or unusable")))
 }
 
-struct Reader<'a> {
-    provider: &'static str,
-    mode: Mode,
-    /// The Stripe connected account that the payload is about.
-    account: Option<&'a str>,
+/// One payload being read. A provider's reader tells it what the payload says.
+pub(crate) struct Reader<'a> {
+    provider: &'static BillingProvider,
+    pub mode: Mode,
+    /// The connected account that the payload is about.
+    pub account: Option<&'a str>,
     subject_keys: &'a [String],
     event: Option<&'a Event>,
-    fetched: Option<i64>,
+    /// When the payload was asked for, if it came from the API.
+    pub fetched: Option<i64>,
     /// The time of the snapshots in the payload.
     at_us: i64,
     reading: Reading,
@@ -91,20 +90,14 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(provider: &str, mode: Mode, account: Option<&'a str>, subject_keys: &'a [String]) -> Option<Self> {
-        let provider = key::provider(provider).filter(|name| !name.is_empty())?;
-        let (account, reading) = (account.filter(|_| provider == STRIPE), Reading::default());
+        let provider = providers::find(provider)?;
+        let (account, reading) = (account.filter(|_| provider.connect.is_some()), Reading::default());
         Some(Self { provider, mode, account, subject_keys, event: None, fetched: None, at_us: 0, reading })
     }
 
     fn run(mut self, bytes: &[u8]) -> Reading {
-        let outcome = Document::parse(bytes).map_err(Unreadable).and_then(|document| match self.provider {
-            STRIPE => stripe::read(&mut self, document.root()),
-            LEMON_SQUEEZY => lemonsqueezy::read(&mut self, document.root()),
-            REVENUECAT => revenuecat::read(&mut self, document.root()),
-            PADDLE => paddle::read(&mut self, document.root()),
-            POLAR => polar::read(&mut self, document.root()),
-            _ => Ok(()),
-        });
+        let read = self.provider.read;
+        let outcome = Document::parse(bytes).map_err(Unreadable).and_then(|document| read(&mut self, document.root()));
         if let Err(Unreadable(cause)) = outcome {
             self.reading.facts.clear();
             self.reading.warning = Some(format!("{cause}, so the ledger is unchanged"));
@@ -112,64 +105,78 @@ impl<'a> Reader<'a> {
         self.reading
     }
 
-    fn happened(&mut self, at_us: i64) {
+    fn key(&self, kind: Kind, id: impl Into<String>) -> Key {
+        Key::new(self.mode, self.provider.name, kind, id)
+    }
+
+    /// Sets the time of the event, and of the snapshots in it.
+    pub fn happened(&mut self, at_us: i64) {
         self.at_us = at_us;
         self.reading.occurred_at = Some(time::timestamp(self.at()));
     }
 
-    fn at(&self) -> i64 {
+    pub fn at(&self) -> i64 {
         self.at_us / 1000
     }
 
-    fn event(&self) -> Option<EventRef> {
+    pub fn event(&self) -> Option<EventRef> {
         self.event.map(|event| EventRef { source: event.source.clone(), id: event.id.clone() })
     }
 
-    fn snapshot<T: Default + PartialEq>(&self, value: T) -> Snapshot<T> {
+    pub fn snapshot<T: Default + PartialEq>(&self, value: T) -> Snapshot<T> {
         Snapshot { at_us: self.at_us, value, event: self.event(), ..Snapshot::default() }
     }
 
-    fn mention(&mut self, kind: Kind, id: Option<String>) {
-        let key = id.map(|id| Key::new(self.mode, self.provider, kind, id));
+    /// Files the event under an object, without saying anything about that.
+    pub fn mention(&mut self, kind: Kind, id: Option<String>) {
+        let key = id.map(|id| self.key(kind, id));
         self.reading.mentions.extend(key.filter(|key| !self.reading.mentions.contains(key)));
     }
 
-    fn say(&mut self, kind: Kind, id: &str, change: Change) {
+    pub fn say(&mut self, kind: Kind, id: &str, change: Change) {
         self.mention(kind, Some(id.into()));
-        let key = Key::new(self.mode, self.provider, kind, id);
+        let key = self.key(kind, id);
         self.reading.facts.push(Fact { key, fetched: self.fetched, change });
     }
 
-    fn subscription(&mut self, id: &str, snapshot: Snapshot<Terms>) {
+    /// Records that a connected account exists. Even in a fetched object, that is no fetch of the account.
+    pub fn name_account(&mut self, id: Option<String>) {
+        let Some(id) = id.filter(|id| is_id(id)) else { return };
+        self.mention(Kind::Account, Some(id.clone()));
+        let existed = Change::Account(AccountFact::Existed(self.at()));
+        self.reading.facts.push(Fact::new(self.key(Kind::Account, id), existed));
+    }
+
+    pub fn subscription(&mut self, id: &str, snapshot: Snapshot<Terms>) {
         self.say(Kind::Subscription, id, Change::Subscription(SubscriptionFact::Snapshot(Box::new(snapshot))));
     }
 
-    fn checkout(&self, subject: String) -> Checkout {
+    pub fn checkout(&self, subject: String) -> Checkout {
         Checkout { at: self.at(), event: self.event(), subject: Some(subject) }
     }
 
-    fn order(&mut self, id: &str, fact: OrderFact) {
+    pub fn order(&mut self, id: &str, fact: OrderFact) {
         self.say(Kind::Order, id, Change::Order(fact));
     }
 
     /// Among snapshots of one time, the one whose money has come furthest is the newest.
-    fn sale(&mut self, id: &str, payment: Payment) {
+    pub fn sale(&mut self, id: &str, payment: Payment) {
         let snapshot = Snapshot { rank: payment.stage as i8, ..self.snapshot(payment) };
         self.order(id, OrderFact::Sale(Box::new(snapshot)));
     }
 
-    fn email(&mut self, order: &str, email: Json, entered: bool) {
+    pub fn email(&mut self, order: &str, email: Field, entered: bool) {
         if let Some(email) = email.text() {
             self.order(order, OrderFact::Email { entered, at: self.at(), email });
         }
     }
 
-    fn reversal(&mut self, order: &str, id: String, reversal: Reversal) {
+    pub fn reversal(&mut self, order: &str, id: String, reversal: Reversal) {
         self.order(order, OrderFact::Reversal(id, Reversal { at_us: self.at_us, event: self.event(), ..reversal }));
     }
 
     /// Stripe's and Polar's disputes share their statuses. One that is new to us is taken to be open.
-    fn dispute(&mut self, order: &str, dispute: Json) -> Read {
+    pub fn dispute(&mut self, order: &str, dispute: Field) -> Read {
         let (rank, effect) = match need(dispute.get("status").text(), "status")?.as_str() {
             inquiry if inquiry.starts_with("warning_") || inquiry == "early_warning" => (0, Effect::None),
             "won" | "prevented" => (3, Effect::None),
@@ -181,13 +188,13 @@ impl<'a> Reader<'a> {
     }
 
     /// The subject that metadata or custom data names.
-    fn subject(&mut self, metadata: Json) -> Option<String> {
+    pub fn subject(&mut self, metadata: Field) -> Option<String> {
         self.subject_keys.iter().find_map(|key| self.subject_in(metadata.get(key)))
     }
 
-    fn subject_in(&mut self, value: Json) -> Option<String> {
+    pub fn subject_in(&mut self, value: Field) -> Option<String> {
         let subject = value.id();
-        let blank = value.is_null() || matches!(value.value(), crate::json::Value::Text(text) if text.is_empty());
+        let blank = value.is_null() || matches!(value.value(), crate::field::Value::Text(text) if text.is_empty());
         if subject.is_none() && !blank {
             let rule = format!("a subject is text or a number, of at most {MAX_ID} bytes and with no NUL");
             self.reading.warning = Some(format!("`{}` names no owner: {rule}", value.key()));

@@ -1,12 +1,12 @@
-//! Paddle Billing.
+//! Reads Paddle's events.
 
-use super::{MAX_ITEMS, Read, Reader, need};
+use crate::field::Field;
 use crate::fold::order::{Effect, Line, Payment, Quote, Reversal, Stage};
 use crate::fold::subscription::{Access, Item, Terms};
-use crate::json::Json;
 use crate::key::Kind;
+use crate::read::{MAX_ITEMS, Read, Reader, need};
 
-pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
+pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
     let (data, occurred_at) = (root.get("data"), root.get("occurred_at").date_micros());
     if let Some(at) = occurred_at {
         reader.happened(at);
@@ -25,14 +25,14 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
     read(reader, need(data.get("id").id(), "data.id")?, need(data.get("status").text(), "data.status")?, data)
 }
 
-fn ids(item: Json) -> Vec<String> {
+fn ids(item: Field) -> Vec<String> {
     let price = item.get("price");
-    [price.get("id").or(item.get("price_id")), price.get("product_id")].into_iter().filter_map(Json::id).collect()
+    [price.get("id").or(item.get("price_id")), price.get("product_id")].into_iter().filter_map(Field::id).collect()
 }
 
-fn subscription(reader: &mut Reader, id: String, status: String, data: Json) -> Read {
+fn subscription(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     let change = data.get("scheduled_change");
-    let item = |item: Json| Item { ids: ids(item), quantity: item.get("quantity").quantity().unwrap_or(1) };
+    let item = |item: Field| Item { ids: ids(item), quantity: item.get("quantity").quantity().unwrap_or(1) };
     let terms = Terms {
         access: Access::of(&status),
         status,
@@ -48,7 +48,7 @@ fn subscription(reader: &mut Reader, id: String, status: String, data: Json) -> 
     Ok(())
 }
 
-fn transaction(reader: &mut Reader, id: String, status: String, data: Json) -> Read {
+fn transaction(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     let subscription = data.get("subscription_id").id();
     reader.mention(Kind::Subscription, subscription.clone());
     let stage = match status.as_str() {
@@ -84,7 +84,7 @@ fn transaction(reader: &mut Reader, id: String, status: String, data: Json) -> R
 }
 
 /// A line's subtotal never holds tax. Where the price that was quoted did, that price is the list price.
-fn line(item: Json, details: Json, currency: &str) -> Read<Line> {
+fn line(item: Field, details: Field, currency: &str) -> Read<Line> {
     let (price, ids, quantity) = (item.get("price"), ids(item), item.get("quantity").quantity());
     let units = quantity.unwrap_or(1);
     let overrides = price.get("unit_price_overrides").children().map(|local| local.get("unit_price"));
@@ -112,7 +112,7 @@ fn line(item: Json, details: Json, currency: &str) -> Read<Line> {
     Ok(Line { sku: None, ids, quantity, price })
 }
 
-fn adjustment(reader: &mut Reader, id: String, status: String, data: Json) -> Read {
+fn adjustment(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     reader.mention(Kind::Other, Some(id.clone()));
     reader.mention(Kind::Subscription, data.get("subscription_id").id());
     let effect = match (data.get("action").str(), status.as_str()) {

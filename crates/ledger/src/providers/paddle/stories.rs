@@ -1,6 +1,11 @@
+//! Made-up webhooks in Paddle's shape.
+
 use serde_json::{Value, json};
 
-use super::{Teller, with};
+use crate::stories::{Plot, Teller, with};
+
+pub(super) const STORIES: &[Plot] =
+    &[Plot::SUBSCRIPTION, Plot::CANCELLATION, Plot::ORDER, Plot::REFUND, Plot::DISPUTE, Plot::PAST_DUE];
 
 pub(super) fn tell(teller: &mut Teller, story: &str) {
     let (options, total, currency) =

@@ -47,16 +47,16 @@ impl<'a> Document<'a> {
         Ok(Self(nodes))
     }
 
-    pub fn root(&self) -> Json<'_> {
-        Json(&self.0)
+    pub fn root(&self) -> Field<'_> {
+        Field(&self.0)
     }
 }
 
 /// A value followed by everything inside it; empty for a missing one.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Json<'a>(&'a [Node<'a>]);
+pub(crate) struct Field<'a>(&'a [Node<'a>]);
 
-impl<'a> Json<'a> {
+impl<'a> Field<'a> {
     pub fn value(self) -> &'a Value<'a> {
         self.0.first().map_or(&Value::Null, |node| &node.value)
     }
@@ -67,14 +67,14 @@ impl<'a> Json<'a> {
     }
 
     /// An array's items, or an object's values.
-    pub fn children(self) -> impl Iterator<Item = Json<'a>> {
+    pub fn children(self) -> impl Iterator<Item = Field<'a>> {
         let mut rest = self.0.get(1..).unwrap_or_default();
         std::iter::from_fn(move || {
             let inside = match rest.first()?.value {
                 Value::Array(inside) | Value::Object(inside) => inside,
                 _ => 0,
             };
-            rest.split_off(..=inside).map(Json)
+            rest.split_off(..=inside).map(Field)
         })
     }
 

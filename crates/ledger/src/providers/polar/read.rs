@@ -1,12 +1,14 @@
-//! Polar. Only an object's status counts, never the event's name: `subscription.canceled` is usually still `active`.
+//! Reads Polar's events.
+//!
+//! Only an object's status counts, never the event's name: `subscription.canceled` is usually still `active`.
 
-use super::{Read, Reader, need};
+use crate::field::Field;
 use crate::fold::order::{Effect, Line, Payment, Quote, Reversal, Stage};
 use crate::fold::subscription::{Access, Item, Terms};
-use crate::json::Json;
 use crate::key::Kind;
+use crate::read::{Read, Reader, need};
 
-pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
+pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
     let data = root.get("data");
     let timestamp = root.get("timestamp").or(data.get("modified_at")).or(data.get("created_at")).date_micros();
     if let Some(at) = timestamp {
@@ -26,19 +28,19 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
     read(reader, need(data.get("id").id(), "data.id")?, need(data.get("status").text(), "data.status")?, data)
 }
 
-fn customer(data: Json) -> Option<String> {
+fn customer(data: Field) -> Option<String> {
     data.get("customer_id").or(data.get("customer")).reference()
 }
 
-fn product(data: Json) -> Vec<String> {
+fn product(data: Field) -> Vec<String> {
     data.get("product_id").or(data.get("product")).reference().into_iter().collect()
 }
 
-fn subject(reader: &mut Reader, data: Json) -> Option<String> {
+fn subject(reader: &mut Reader, data: Field) -> Option<String> {
     reader.subject(data.get("metadata")).or_else(|| reader.subject_in(data.get("customer").get("external_id")))
 }
 
-fn subscription(reader: &mut Reader, id: String, status: String, data: Json) -> Read {
+fn subscription(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     let (access, period_end) = (Access::of(&status), data.get("current_period_end").date());
     let until = data.get("ends_at").date().or(period_end.filter(|_| data.get("cancel_at_period_end").is_true()));
     let terms = Terms {
@@ -56,7 +58,7 @@ fn subscription(reader: &mut Reader, id: String, status: String, data: Json) -> 
     Ok(())
 }
 
-fn order(reader: &mut Reader, id: String, status: String, data: Json) -> Read {
+fn order(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     reader.mention(Kind::Subscription, data.get("subscription_id").id());
     let stage = match status.as_str() {
         "paid" | "partially_refunded" => Stage::Paid,
@@ -87,11 +89,11 @@ fn order(reader: &mut Reader, id: String, status: String, data: Json) -> Read {
     Ok(())
 }
 
-fn with_tax(data: Json, net: &str, tax: &str) -> i64 {
+fn with_tax(data: Field, net: &str, tax: &str) -> i64 {
     data.get(net).amount().unwrap_or(0).saturating_add(data.get(tax).amount().unwrap_or(0))
 }
 
-fn refund(reader: &mut Reader, id: String, status: String, data: Json) -> Read {
+fn refund(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     reader.mention(Kind::Other, Some(id.clone()));
     reader.mention(Kind::Subscription, data.get("subscription_id").id());
     let order = need(data.get("order_id").id(), "data.order_id")?;

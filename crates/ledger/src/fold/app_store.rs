@@ -1,10 +1,13 @@
-//! RevenueCat sends changes, not snapshots: a purchase's terms come from playing its newest events in their own order.
+//! Purchases in app stores, as RevenueCat reports them.
+//!
+//! Their events are changes, not snapshots, so a purchase's terms come from playing its newest events in their own order.
 
 use serde::{Deserialize, Serialize};
 
 use super::Owners;
 use super::customer::{Customers, Move};
 use super::subscription::{Access, Item, Terms};
+use crate::providers;
 use crate::stored::{keep_greatest, keep_min};
 use crate::time::HOUR;
 use crate::timeline::EventRef;
@@ -164,7 +167,7 @@ impl Purchase {
             add_users(&mut watches, &subjects);
             followed.push(next);
         }
-        subjects.sort_by_key(|user| user.starts_with("$RCAnonymousID:"));
+        subjects.sort_by_key(|user| providers::is_anonymous(user));
         Owners { subjects, watches }
     }
 }

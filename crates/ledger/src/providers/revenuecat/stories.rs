@@ -1,6 +1,16 @@
+//! Made-up webhooks in RevenueCat's shape.
+
 use serde_json::{Value, json};
 
-use super::{PERIOD, Teller, with};
+use crate::stories::{PERIOD, Plot, Teller, with};
+
+pub(super) const STORIES: &[Plot] = &[
+    Plot::SUBSCRIPTION,
+    Plot::CANCELLATION,
+    Plot::ORDER,
+    Plot::REFUND,
+    Plot { name: "transfer", description: "An anonymous user subscribes, and the purchase moves to the subject" },
+];
 
 pub(super) fn tell(teller: &mut Teller, story: &str) {
     let (options, recurring) = (teller.options, !matches!(story, "order" | "refund"));

@@ -1,7 +1,19 @@
+//! Made-up webhooks in Stripe's shape.
+
 use serde_json::{Value, json};
 
-use super::{PERIOD, Teller, with};
+use crate::stories::{PERIOD, Plot, Teller, with};
 use crate::time::SECOND;
+
+pub(super) const STORIES: &[Plot] = &[
+    Plot::SUBSCRIPTION,
+    Plot::CANCELLATION,
+    Plot::ORDER,
+    Plot::REFUND,
+    Plot::DISPUTE,
+    Plot::PAST_DUE,
+    Plot { name: "seller", description: "A connected account is enabled, gets a transfer and is paid out" },
+];
 
 pub(super) fn tell(teller: &mut Teller, story: &str) {
     match story {

@@ -9,22 +9,16 @@
 //! # Ok::<(), oncehook_ledger::stories::StoryError>(())
 //! ```
 
-mod lemonsqueezy;
-mod paddle;
-mod polar;
-mod revenuecat;
-mod stripe;
-
 use jiff::Timestamp;
 use oncehook_core::Mode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use crate::key::{LEMON_SQUEEZY, PADDLE, POLAR, PROVIDERS, REVENUECAT, STRIPE};
+use crate::providers::{self, PROVIDERS};
 use crate::time::{self, DAY, SECOND};
 
-const PERIOD: i64 = 30 * DAY;
+pub(crate) const PERIOD: i64 = 30 * DAY;
 
 /// What a story is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,119 +90,126 @@ pub struct Story {
     pub description: &'static str,
 }
 
-const STORIES: [(&str, &str, &[&str]); 8] = [
-    ("subscription", "A subscription starts", &PROVIDERS),
-    ("cancellation", "A subscription starts, is cancelled and ends", &PROVIDERS),
-    ("order", "A one-time purchase is paid", &PROVIDERS),
-    ("refund", "A one-time purchase is paid, then refunded in full", &PROVIDERS),
-    ("dispute", "A one-time purchase is paid, then disputed", &[STRIPE, PADDLE]),
-    ("past_due", "A subscription starts, then a payment for it fails", &[STRIPE, LEMON_SQUEEZY, PADDLE, POLAR]),
-    ("seller", "A connected account is enabled, gets a transfer and is paid out", &[STRIPE]),
-    ("transfer", "An anonymous user subscribes, and the purchase moves to the subject", &[REVENUECAT]),
-];
+/// A story that a provider can tell. Every provider tells the first four of those below.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plot {
+    pub name: &'static str,
+    pub description: &'static str,
+}
+
+impl Plot {
+    pub const SUBSCRIPTION: Self = Self::new("subscription", "A subscription starts");
+    pub const CANCELLATION: Self = Self::new("cancellation", "A subscription starts, is cancelled and ends");
+    pub const ORDER: Self = Self::new("order", "A one-time purchase is paid");
+    pub const REFUND: Self = Self::new("refund", "A one-time purchase is paid, then refunded in full");
+    pub const DISPUTE: Self = Self::new("dispute", "A one-time purchase is paid, then disputed");
+    pub const PAST_DUE: Self = Self::new("past_due", "A subscription starts, then a payment for it fails");
+
+    const fn new(name: &'static str, description: &'static str) -> Self {
+        Self { name, description }
+    }
+}
 
 impl Story {
     /// Every story, by provider.
     pub fn all() -> impl Iterator<Item = Self> {
-        PROVIDERS.into_iter().flat_map(|provider| {
-            let told = STORIES.into_iter().filter(move |(.., providers)| providers.contains(&provider));
-            told.map(move |(name, description, _)| Self { provider, name, description })
+        providers::ALL.iter().flat_map(|provider| {
+            provider.stories.iter().map(|&Plot { name, description }| Self {
+                provider: provider.name,
+                name,
+                description,
+            })
         })
     }
 
     /// Tells a story anew: its webhooks, in the order in which they happened.
     #[expect(clippy::new_ret_no_self, reason = "a story is its messages")]
     pub fn new(provider: &str, name: &str, options: &Options) -> Result<Vec<Message>, StoryError> {
-        let names: Vec<_> = Self::all().filter(|story| story.provider == provider).map(|story| story.name).collect();
-        let tell = match provider {
-            STRIPE => stripe::tell,
-            LEMON_SQUEEZY => lemonsqueezy::tell,
-            REVENUECAT => revenuecat::tell,
-            PADDLE => paddle::tell,
-            POLAR => polar::tell,
-            _ => return Err(StoryError(format!("{provider:?} has no stories; {} do", PROVIDERS.join(", ")))),
+        let Some(known) = providers::find(provider) else {
+            return Err(StoryError(format!("{provider:?} has no stories; {} do", PROVIDERS.join(", "))));
         };
+        let names: Vec<_> = known.stories.iter().map(|plot| plot.name).collect();
         if !names.contains(&name) {
             return Err(StoryError(format!("{provider} has no story {name:?}; it has {}", names.join(", "))));
         }
         let start = (options.now.as_second() - 10) * SECOND;
         let mut teller = Teller { options, provider, start, messages: Vec::new() };
-        tell(&mut teller, name);
+        (known.tell)(&mut teller, name);
         Ok(teller.messages)
     }
 }
 
 /// A story being told. Its steps are counted in seconds from its start.
-struct Teller<'a> {
-    options: &'a Options,
+pub(crate) struct Teller<'a> {
+    pub options: &'a Options,
     provider: &'a str,
     start: i64,
     messages: Vec<Message>,
 }
 
 impl Teller<'_> {
-    fn hex(&self, label: &str) -> String {
+    pub fn hex(&self, label: &str) -> String {
         let scope = format!("{} {} {label}", self.provider, self.options.mode.as_str());
         format!("{:032x}", xxh3_128_with_seed(scope.as_bytes(), self.options.seed))
     }
 
-    fn id(&self, prefix: &str) -> String {
+    pub fn id(&self, prefix: &str) -> String {
         format!("{prefix}_{}", &self.hex(prefix)[..24])
     }
 
-    fn uuid(&self, label: &str) -> String {
+    pub fn uuid(&self, label: &str) -> String {
         let hex = self.hex(label);
         format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[12..15], &hex[15..18], &hex[18..30])
     }
 
-    fn number(&self, label: &str) -> u64 {
+    pub fn number(&self, label: &str) -> u64 {
         u64::from_str_radix(&self.hex(label)[..12], 16).unwrap_or_default()
     }
 
-    /// Tells events apart, while stories that begin alike share the events of their beginning.
-    fn event_label(&self, kind: &str, object: &Value) -> String {
+    /// What an event's id is made from. Two stories that begin alike get the same ids there, so one goes on from the other.
+    pub fn event_label(&self, kind: &str, object: &Value) -> String {
         format!("{} {kind} {}", self.messages.len(), object["id"])
     }
 
-    fn millis(&self, step: i64) -> i64 {
+    pub fn millis(&self, step: i64) -> i64 {
         self.start + step * SECOND
     }
 
-    fn date(&self, step: i64) -> String {
+    pub fn date(&self, step: i64) -> String {
         format!("{:.6}", time::timestamp(self.millis(step)))
     }
 
-    fn renewal(&self) -> String {
+    pub fn renewal(&self) -> String {
         self.date(PERIOD / SECOND)
     }
 
-    fn is_live(&self) -> bool {
+    pub fn is_live(&self) -> bool {
         self.options.mode == Mode::Live
     }
 
-    fn total(&self) -> i64 {
+    pub fn total(&self) -> i64 {
         self.options.amount.saturating_mul(self.options.quantity.into())
     }
 
-    fn metadata(&self) -> Value {
+    pub fn metadata(&self) -> Value {
         self.options.subject.as_ref().map_or(json!({}), |subject| json!({ &self.options.subject_key: subject }))
     }
 
-    fn product_name(&self) -> &str {
+    pub fn product_name(&self) -> &str {
         self.options.product.as_deref().unwrap_or("Example")
     }
 
-    fn email(&self) -> String {
+    pub fn email(&self) -> String {
         format!("buyer-{}@example.com", &self.hex("email")[..6])
     }
 
-    fn send(&mut self, id: String, kind: &str, body: &Value) {
+    pub fn send(&mut self, id: String, kind: &str, body: &Value) {
         self.messages.push(Message { id, kind: kind.into(), body: format!("{body:#}") });
     }
 }
 
 /// `object` with some of its fields replaced.
-fn with(object: &Value, changes: Value) -> Value {
+pub(crate) fn with(object: &Value, changes: Value) -> Value {
     let mut object = object.clone();
     if let (Value::Object(fields), Value::Object(changes)) = (&mut object, changes) {
         fields.extend(changes);

@@ -1,17 +1,17 @@
-//! RevenueCat.
+//! Reads RevenueCat's events, which tell of changes. `fold::app_store` plays them in order.
 
 use oncehook_core::Mode;
 
-use super::{MAX_ITEMS, Read, Reader, need};
 use crate::fact::Change;
+use crate::field::Field;
+use crate::fold::app_store::{Action, MAX_USERS, StoreEvent, add_users};
 use crate::fold::customer::{CustomerFact, Move};
-use crate::fold::revenuecat::{Action, MAX_USERS, StoreEvent, add_users};
 use crate::fold::subscription::SubscriptionFact;
-use crate::json::Json;
 use crate::key::{self, Kind};
+use crate::read::{MAX_ITEMS, Read, Reader, need};
 use crate::time::DAY;
 
-pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
+pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
     let event = root.get("event");
     let kind = need(event.get("type").text(), "event.type")?;
     let timestamp = event.get("event_timestamp_ms").unix_millis();
@@ -44,7 +44,7 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
     let expiration = event.get("expiration_at_ms");
     let expires =
         if expiration.is_null() { None } else { Some(need(expiration.unix_millis(), "event.expiration_at_ms")?) };
-    let entitlements = event.get("entitlement_ids").children().take(MAX_ITEMS).filter_map(Json::id);
+    let entitlements = event.get("entitlement_ids").children().take(MAX_ITEMS).filter_map(Field::id);
     let named = [event.get("app_user_id"), event.get("original_app_user_id")];
     let event = StoreEvent {
         at,
@@ -63,13 +63,13 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
     Ok(())
 }
 
-fn users<'a>(reader: &mut Reader, named: impl Iterator<Item = Json<'a>>) -> Vec<String> {
+fn users<'a>(reader: &mut Reader, named: impl Iterator<Item = Field<'a>>) -> Vec<String> {
     let mut users = Vec::new();
     add_users(&mut users, &named.take(MAX_USERS).filter_map(|user| reader.subject_in(user)).collect::<Vec<_>>());
     users
 }
 
-fn transfer(reader: &mut Reader, event: Json, at: i64) -> Read {
+fn transfer(reader: &mut Reader, event: Field, at: i64) -> Read {
     let from = users(reader, event.get("transferred_from").children());
     let to = users(reader, event.get("transferred_to").children());
     need(from.first(), "event.transferred_from")?;

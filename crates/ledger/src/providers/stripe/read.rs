@@ -1,14 +1,14 @@
-//! Stripe, in the shapes from before and after API version 2025-03-31.
+//! Reads Stripe's events and objects, in the shapes from before and after API version 2025-03-31.
 
-use super::{MAX_ITEMS, Read, Reader, need};
-use crate::fact::{Change, Fact};
+use crate::fact::Change;
+use crate::field::Field;
 use crate::fold::connect::{AccountFact, AccountValue, PayoutValue, TransferValue};
 use crate::fold::customer::CustomerFact;
 use crate::fold::order::{Effect, Line, OrderFact, Payment, Quote, Reversal, Stage};
 use crate::fold::subscription::{Access, Item, SubscriptionFact, Terms};
-use crate::json::Json;
-use crate::key::{self, Key, Kind};
+use crate::key::Kind;
 use crate::marks::Marks;
+use crate::read::{MAX_ITEMS, Read, Reader, need};
 use crate::time::SECOND;
 use crate::timeline::{Snapshot, rank};
 
@@ -32,16 +32,16 @@ const TYPES: [(&str, &str); 13] = [
 /// An object, with what its event says about it.
 #[derive(Clone, Copy, Default)]
 struct Object<'a> {
-    json: Json<'a>,
-    previous: Json<'a>,
+    json: Field<'a>,
+    previous: Field<'a>,
     /// The last part of the event's type, such as `created`.
     verb: &'a str,
 }
 
-pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
+pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
     if let Some(at) = reader.fetched {
         reader.happened((at - at % SECOND) * 1000);
-        name_account(reader, reader.account.map(Into::into));
+        reader.name_account(reader.account.map(Into::into));
         return read_fetched(reader, root);
     }
     if root.get("object").str() == "v2.core.event" {
@@ -56,7 +56,7 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
         return Ok(());
     }
     reader.happened(need(created, "created")? * 1000);
-    name_account(reader, reader.account.map(Into::into));
+    reader.name_account(reader.account.map(Into::into));
     if let Some(holds) = holds {
         return read_object(reader, holds, object);
     }
@@ -73,11 +73,11 @@ pub(super) fn read(reader: &mut Reader, root: Json) -> Read {
     Ok(())
 }
 
-fn read_fetched(reader: &mut Reader, json: Json) -> Read {
+fn read_fetched(reader: &mut Reader, json: Field) -> Read {
     read_object(reader, json.get("object").str(), Object { json, ..Object::default() })?;
     let expanded = ["payment_intent", "latest_charge", "subscription", "customer"].map(|field| json.get(field));
     let listed = json.get("charges").get("data").children();
-    let whole = |inner: &Json| inner.is_object() && !inner.get("deleted").is_true();
+    let whole = |inner: &Field| inner.is_object() && !inner.get("deleted").is_true();
     expanded.into_iter().chain(listed).filter(whole).try_for_each(|inner| read_fetched(reader, inner))
 }
 
@@ -102,7 +102,7 @@ fn read_object(reader: &mut Reader, holds: &str, object: Object) -> Read {
 }
 
 /// A thin event holds no object: it can only ask for that to be fetched.
-fn read_thin(reader: &mut Reader, root: Json) -> Read {
+fn read_thin(reader: &mut Reader, root: Field) -> Read {
     reader.happened(need(root.get("created").date(), "created")? * 1000);
     let related = root.get("related_object");
     let Some(id) = related.get("id").id() else { return Ok(()) };
@@ -121,21 +121,13 @@ fn read_thin(reader: &mut Reader, root: Json) -> Read {
     };
     let context = root.get("context").id().filter(|context| context.starts_with("acct_"));
     let account = reader.account.map(Into::into).or(context);
-    name_account(reader, if kind == Kind::Account { Some(id.clone()) } else { account.clone() });
+    reader.name_account(if kind == Kind::Account { Some(id.clone()) } else { account.clone() });
     reader.say(kind, &id, Change::Thin { at: reader.at(), account });
     Ok(())
 }
 
-fn name_account(reader: &mut Reader, id: Option<String>) {
-    let Some(id) = id.filter(|id| key::is_id(id)) else { return };
-    reader.mention(Kind::Account, Some(id.clone()));
-    // Even in a fetched object this is no fetch of the account.
-    let key = Key::new(reader.mode, reader.provider, Kind::Account, id);
-    reader.reading.facts.push(Fact::new(key, Change::Account(AccountFact::Existed(reader.at()))));
-}
-
 /// Files an invoice, a charge and the like under its own id and those of the purchase and the customer that it names.
-fn mention_related(reader: &mut Reader, json: Json) {
+fn mention_related(reader: &mut Reader, json: Field) {
     reader.mention(Kind::Other, json.get("id").id());
     let subscription = json.get("parent").get("subscription_details").get("subscription");
     reader.mention(Kind::Subscription, json.get("subscription").or(subscription).reference());
@@ -143,7 +135,7 @@ fn mention_related(reader: &mut Reader, json: Json) {
     reader.mention(Kind::Customer, customer(json));
 }
 
-fn customer(json: Json) -> Option<String> {
+fn customer(json: Field) -> Option<String> {
     json.get("customer").reference().or_else(|| json.get("customer_account").reference())
 }
 
@@ -162,12 +154,12 @@ fn subscription(reader: &mut Reader, id: &str, object: Object) -> Read {
     let status = need(json.get("status").text(), "data.object.status")?;
     let list = json.get("items");
     let listed = || list.get("data").children().take(MAX_ITEMS);
-    let item = |item: Json| {
+    let item = |item: Field| {
         let price = item.get("price").or(item.get("plan"));
         let ids = [price.reference(), price.get("lookup_key").id(), price.get("product").reference()];
         Item { ids: ids.into_iter().flatten().collect(), quantity: item.get("quantity").quantity().unwrap_or(1) }
     };
-    let period_end = |of: Json| of.get("current_period_end").unix_seconds();
+    let period_end = |of: Field| of.get("current_period_end").unix_seconds();
     let period_end = period_end(json).or_else(|| listed().filter_map(period_end).min());
     let until =
         json.get("cancel_at").unix_seconds().or(period_end.filter(|_| json.get("cancel_at_period_end").is_true()));
@@ -190,7 +182,7 @@ fn subscription(reader: &mut Reader, id: &str, object: Object) -> Read {
 }
 
 /// The parts that Sessions and PaymentIntents share. `price` is the list price, quoted in `quoted_in`.
-fn payment(reader: &mut Reader, json: Json, stage: Stage, amount: i64, price: i64, quoted_in: Json) -> Payment {
+fn payment(reader: &mut Reader, json: Field, stage: Stage, amount: i64, price: i64, quoted_in: Field) -> Payment {
     let metadata = json.get("metadata");
     let ids = json.get("payment_link").reference().into_iter().collect();
     let line = Line { sku: metadata.get("sku").id(), ids, quantity: metadata.get("quantity").quantity(), price };
@@ -268,12 +260,12 @@ fn intent(reader: &mut Reader, id: &str, Object { json, verb, .. }: Object) -> R
     reader.order(id, OrderFact::Intent(Box::new(snapshot)));
     reader.email(id, json.get("receipt_email"), false);
     reader.mention(Kind::Customer, customer(json));
-    name_account(reader, json.get("transfer_data").get("destination").or(json.get("on_behalf_of")).reference());
+    reader.name_account(json.get("transfer_data").get("destination").or(json.get("on_behalf_of")).reference());
     Ok(())
 }
 
 /// A charge, a refund or a dispute, which all tell of money going back on a PaymentIntent.
-fn reversal(reader: &mut Reader, holds: &str, id: &str, json: Json) -> Read {
+fn reversal(reader: &mut Reader, holds: &str, id: &str, json: Field) -> Read {
     mention_related(reader, json);
     if reader.fetched.is_some() {
         reader.say(Kind::Other, id, Change::Fetched);
@@ -306,7 +298,7 @@ fn account(reader: &mut Reader, id: &str, object: Object) -> Read {
         charges_enabled: json.get("charges_enabled").is_true(),
         payouts_enabled: json.get("payouts_enabled").is_true(),
         details_submitted: json.get("details_submitted").is_true(),
-        requirements_due: due.filter_map(Json::text).collect(),
+        requirements_due: due.filter_map(Field::text).collect(),
         subject: reader.subject(json.get("metadata")),
     };
     let created = json.get("created").unix_seconds().unwrap_or(reader.at());
@@ -316,7 +308,7 @@ fn account(reader: &mut Reader, id: &str, object: Object) -> Read {
     Ok(())
 }
 
-fn payout(reader: &mut Reader, id: &str, json: Json) -> Read {
+fn payout(reader: &mut Reader, id: &str, json: Field) -> Read {
     let status = need(json.get("status").text(), "status")?;
     let rank = match status.as_str() {
         "in_transit" => 1,
@@ -336,7 +328,7 @@ fn payout(reader: &mut Reader, id: &str, json: Json) -> Read {
     Ok(())
 }
 
-fn transfer(reader: &mut Reader, id: &str, json: Json) -> Read {
+fn transfer(reader: &mut Reader, id: &str, json: Field) -> Read {
     let value = TransferValue {
         reversed: json.get("amount_reversed").amount().unwrap_or(0),
         amount: need(json.get("amount").amount(), "amount")?,
@@ -344,7 +336,7 @@ fn transfer(reader: &mut Reader, id: &str, json: Json) -> Read {
         account: json.get("destination").reference(),
         created: json.get("created").unix_seconds(),
     };
-    name_account(reader, value.account.clone());
+    reader.name_account(value.account.clone());
     reader.say(Kind::Transfer, id, Change::Transfer(reader.snapshot(value)));
     Ok(())
 }

@@ -1,0 +1,128 @@
+//! What the rest of oncehook knows about a billing provider.
+
+use super::api::ProviderApi;
+use crate::field::Field;
+use crate::read::{Read, Reader};
+use crate::stories::{Plot, Teller};
+
+/// One billing provider: how its events are read, what it needs, and what to tell its users.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct BillingProvider {
+    /// The name of its signature scheme, which is also its key in a catalog's products. It is stored, and never changes.
+    pub name: &'static str,
+    /// Its name as it spells it.
+    pub title: &'static str,
+    /// The event types that the ledger needs from it.
+    pub events: &'static [&'static str],
+    /// The further event types that connected accounts need, if it has such accounts.
+    pub connect: Option<ConnectEvents>,
+    /// What a product lists for it.
+    pub catalog: CatalogIds,
+    /// What its customers are.
+    pub customers: Customers,
+    /// Where it differs from most providers.
+    pub traits: Traits,
+    /// Its API, if oncehook can call it.
+    pub api: Option<&'static ProviderApi>,
+    /// Turns an event, or an object from its API, into facts.
+    pub(crate) read: fn(&mut Reader, Field) -> Read,
+    /// The stories that `tell` knows.
+    pub(crate) stories: &'static [Plot],
+    pub(crate) tell: fn(&mut Teller, &str),
+}
+
+/// The event types that a platform with connected accounts needs.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct ConnectEvents {
+    /// On the platform's own endpoint.
+    pub platform: &'static [&'static str],
+    /// On a second endpoint, for the connected accounts.
+    pub connected_accounts: &'static [&'static str],
+}
+
+/// The ids that a product lists for a provider.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CatalogIds {
+    /// What one is, such as `variant id`.
+    pub meaning: &'static str,
+    /// A made-up one for a subscription product.
+    pub subscription_example: &'static str,
+    /// A made-up one for a one-time product.
+    pub one_time_example: &'static str,
+}
+
+/// What a provider's customers are.
+#[derive(Clone, Copy, Debug)]
+pub enum Customers {
+    /// Objects with ids of the provider's own, which can be linked to subjects.
+    Linked {
+        /// Whether some text could be such an id.
+        is_id: fn(&str) -> bool,
+        /// What to say of text that is not: such an id "starts with cus_".
+        id_form: &'static str,
+    },
+    /// The app's subjects themselves. Every event names its owner, so there are no links, orders or expectations.
+    Subjects {
+        /// How the ids begin that the provider makes up for a user whom the app has not named.
+        anonymous_prefix: &'static str,
+    },
+}
+
+/// Where a provider differs from most. A provider states only those that it has.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Traits {
+    /// An order can name its product in `metadata.sku`, so a one-time product needs no id of this provider.
+    pub sells_by_sku: bool,
+    /// Its events name entitlements, so its purchases grant without a catalog.
+    pub names_entitlements: bool,
+    /// A purchase is always one seat of each entitlement, even if both the event and the catalog name it.
+    pub single_seat: bool,
+    /// It has an event type that is named like a notice, such as `order.paid`.
+    pub has_types_like_notices: bool,
+    /// The currencies whose amounts it does not write with the decimals of ISO 4217, with the number that it uses.
+    pub currency_decimals: &'static [(&'static str, u32)],
+}
+
+impl Traits {
+    pub(super) const NONE: Self = Self {
+        sells_by_sku: false,
+        names_entitlements: false,
+        single_seat: false,
+        has_types_like_notices: false,
+        currency_decimals: &[],
+    };
+}
+
+impl BillingProvider {
+    /// Whether its customers are the app's subjects themselves.
+    pub fn customers_are_subjects(&self) -> bool {
+        matches!(self.customers, Customers::Subjects { .. })
+    }
+
+    /// Whether `oncehook sync` can list its purchases.
+    pub fn lists_objects(&self) -> bool {
+        self.api.is_some_and(|api| !api.lists.is_empty())
+    }
+
+    /// Whether `oncehook backfill` can list its past events.
+    pub fn lists_events(&self) -> bool {
+        self.api.is_some_and(|api| api.events.is_some())
+    }
+
+    /// The command that makes up for the events that `source` missed in the last `days`, if there is one.
+    pub fn recovery_command(&self, source: &str, days: i64) -> Option<String> {
+        if self.lists_events() {
+            return Some(format!("oncehook backfill {source} --since {days}d"));
+        }
+        self.lists_objects().then(|| format!("oncehook sync {source}"))
+    }
+
+    /// Whether an event handler's pattern names a notice and none of this provider's events, so that it would never run.
+    pub fn is_only_a_notice(&self, pattern: &str) -> bool {
+        !self.traits.has_types_like_notices && (pattern == "order.paid" || pattern.starts_with("entitlement."))
+    }
+}

@@ -1,0 +1,34 @@
+//! Lemon Squeezy.
+
+mod api;
+mod read;
+mod stories;
+
+use super::{BillingProvider, CatalogIds, Customers, Traits};
+
+pub(super) const PROVIDER: BillingProvider = BillingProvider {
+    name: "lemonsqueezy",
+    title: "Lemon Squeezy",
+    events: &[
+        "order_created",
+        "order_refunded",
+        "subscription_created",
+        "subscription_updated",
+        "subscription_cancelled",
+        "subscription_resumed",
+        "subscription_expired",
+        "subscription_paused",
+        "subscription_unpaused",
+    ],
+    connect: None,
+    catalog: CatalogIds { meaning: "variant id", subscription_example: "1001", one_time_example: "1002" },
+    customers: Customers::Linked {
+        is_id: |id| id.bytes().all(|byte| byte.is_ascii_digit()) && !id.starts_with('0'),
+        id_form: "is a whole number",
+    },
+    traits: Traits::NONE,
+    api: Some(&api::API),
+    read: read::read,
+    stories: stories::STORIES,
+    tell: stories::tell,
+};

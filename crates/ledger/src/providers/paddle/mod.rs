@@ -1,0 +1,39 @@
+//! Paddle Billing.
+
+mod read;
+mod stories;
+
+use super::{BillingProvider, CatalogIds, Customers, Traits};
+
+pub(super) const PROVIDER: BillingProvider = BillingProvider {
+    name: "paddle",
+    title: "Paddle",
+    events: &[
+        "subscription.created",
+        "subscription.updated",
+        "subscription.activated",
+        "subscription.trialing",
+        "subscription.past_due",
+        "subscription.paused",
+        "subscription.resumed",
+        "subscription.canceled",
+        "subscription.imported",
+        "transaction.paid",
+        "transaction.completed",
+        "transaction.canceled",
+        "adjustment.created",
+        "adjustment.updated",
+    ],
+    connect: None,
+    catalog: CatalogIds {
+        meaning: "price or product id",
+        subscription_example: "pri_pro",
+        one_time_example: "pri_lifetime",
+    },
+    customers: Customers::Linked { is_id: |id| id.starts_with("ctm_"), id_form: "starts with ctm_" },
+    traits: Traits::NONE,
+    api: None,
+    read: read::read,
+    stories: stories::STORIES,
+    tell: stories::tell,
+};

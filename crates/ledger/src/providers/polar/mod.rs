@@ -1,0 +1,36 @@
+//! Polar.
+
+mod read;
+mod stories;
+
+use super::{BillingProvider, CatalogIds, Customers, Traits};
+
+pub(super) const PROVIDER: BillingProvider = BillingProvider {
+    name: "polar",
+    title: "Polar",
+    events: &[
+        "subscription.created",
+        "subscription.updated",
+        "order.created",
+        "order.paid",
+        "order.updated",
+        "order.refunded",
+        "refund.created",
+        "refund.updated",
+    ],
+    connect: None,
+    catalog: CatalogIds {
+        meaning: "product id",
+        subscription_example: "polar_pro",
+        one_time_example: "polar_lifetime",
+    },
+    customers: Customers::Linked {
+        is_id: |id| id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-')),
+        id_form: "is a UUID in lower case",
+    },
+    traits: Traits { has_types_like_notices: true, ..Traits::NONE },
+    api: None,
+    read: read::read,
+    stories: stories::STORIES,
+    tell: stories::tell,
+};
