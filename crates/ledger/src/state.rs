@@ -12,7 +12,7 @@ use crate::fold::grant::GrantState;
 use crate::fold::order::{OrderFact, OrderState};
 use crate::fold::subject::{Share, SubjectState};
 use crate::fold::subscription::{SubscriptionFact, SubscriptionState};
-use crate::key::{Key, Kind, STRIPE};
+use crate::key::{Key, Kind};
 use crate::stored::{is_default, keep_max};
 use crate::time;
 use crate::timeline::Timeline;
@@ -178,7 +178,7 @@ impl State {
 /// The PaymentIntent's order that the Checkout Session with this state has become part of.
 pub fn alias(state: &[u8]) -> Option<Key> {
     match State::decode(state).ok()?.body {
-        Body::Alias(mode, intent) => Some(Key::new(mode, STRIPE, Kind::Order, intent)),
+        Body::Alias(mode, intent) => Some(Key::new(mode, "stripe", Kind::Order, intent)),
         _ => None,
     }
 }

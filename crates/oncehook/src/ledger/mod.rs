@@ -18,7 +18,7 @@ use oncehook_core::Mode;
 pub use oncehook_ledger::{
     Account, Billing, CatalogError, Entitlement, EntitlementChange, EventRef, Expectation, Explanation, Grant,
     HoldReason, Kind, NOTICE_TYPES, NoticeBody, NoticeData, Order, OrderStatus, PROVIDERS, Payout, Product, Subject,
-    Subscription, Transfer, stories,
+    Subscription, Transfer, providers, stories,
 };
 // For the commands, which are released with this crate. They are no promise to others.
 #[doc(hidden)]

@@ -187,7 +187,8 @@ async fn a_catalog_change_reaches_earlier_purchases(db: &Db) -> Result {
     fill(&old, 0).await;
     let mut changed = catalog();
     let pro = changed.products.get_mut("pro").unwrap();
-    (pro.stripe, pro.entitlements) = (vec!["price_new".into()], vec!["plus".into()]);
+    pro.provider_ids.insert("stripe".into(), vec!["price_new".into()]);
+    pro.entitlements = vec!["plus".into()];
     changed.products.get_mut("lifetime").unwrap().prices.insert("usd".into(), vec![1]);
     shop(db, |hook| hook.billing(changed)).0.log().upkeep(MINUTE).await?;
 

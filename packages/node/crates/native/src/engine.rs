@@ -80,9 +80,11 @@ impl Shared {
         builder = options.events.iter().fold(builder, |builder, (source, types)| builder.handle_events(source, types));
         builder = options.tasks.iter().fold(builder, |builder, name| builder.handle_task(name));
         if let Some(products) = options.products {
-            let subject_keys = options.subject_keys.unwrap_or(Billing::default().subject_keys);
-            let access_while_past_due = options.access_while_past_due;
-            builder = builder.billing(Billing { products, subject_keys, access_while_past_due });
+            let mut billing = Billing::default();
+            billing.products = products;
+            billing.subject_keys = options.subject_keys.unwrap_or(billing.subject_keys);
+            billing.access_while_past_due = options.access_while_past_due;
+            builder = builder.billing(billing);
         }
         if let Some(ms) = options.lease_ms {
             builder = builder.lease(Duration::from_millis(ms));
