@@ -3,6 +3,7 @@
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use oncehook::ledger::providers::{self, CatalogIds};
 
 /// A random secret that every billing provider's scheme takes, and Standard Webhooks too.
 pub fn secret() -> Result<String> {
@@ -11,22 +12,16 @@ pub fn secret() -> Result<String> {
     Ok(format!("whsec_{}", STANDARD.encode(key)))
 }
 
-/// Each billing provider, what a catalog lists for it, and made-up ids for `pro` and `lifetime`.
-pub const IDS: [(&str, &str, [&str; 2]); 5] = [
-    ("stripe", "price id, product id, lookup key or payment link", ["price_pro", "plink_lifetime"]),
-    ("lemonsqueezy", "variant id", ["1001", "1002"]),
-    ("revenuecat", "product id", ["com.example.pro", "com.example.lifetime"]),
-    ("paddle", "price or product id", ["pri_pro", "pri_lifetime"]),
-    ("polar", "product id", ["polar_pro", "polar_lifetime"]),
-];
 pub const LIFETIME_PRICE: i64 = 19_900;
 
 /// The subscription `pro` and the one-time purchase `lifetime`, sold through these providers.
-pub fn products(providers: &[&str]) -> String {
+pub fn products(names: &[&str]) -> String {
     let (mut pro, mut lifetime) = (String::new(), String::new());
-    for (provider, meaning, [pro_id, lifetime_id]) in IDS.iter().filter(|row| providers.contains(&row.0)) {
-        pro += &format!("{:38}# {meaning}\n", format!("{provider} = [\"{pro_id}\"]"));
-        lifetime += &format!("{provider} = [\"{lifetime_id}\"]\n");
+    for provider in names.iter().filter_map(|name| providers::find(name)) {
+        let (name, CatalogIds { meaning, subscription_example, one_time_example, .. }) =
+            (provider.name, provider.catalog);
+        pro += &format!("{:38}# {meaning}\n", format!("{name} = [\"{subscription_example}\"]"));
+        lifetime += &format!("{name} = [\"{one_time_example}\"]\n");
     }
     format!(
         r#"[products.pro]                        # a subscription

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use oncehook::Mode;
 use oncehook::ledger::{Ledger, ListFilter};
 use serde::{Deserialize, Serialize};
+use utoipa::openapi::{ObjectBuilder, Type};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -56,10 +57,15 @@ impl Done {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 struct ObjectPath {
-    /// `stripe`, `lemonsqueezy`, `revenuecat`, `paddle` or `polar`.
+    /// The billing provider.
+    #[param(schema_with = billing_providers)]
     provider: String,
     /// The provider's id for it.
     id: String,
+}
+
+fn billing_providers() -> ObjectBuilder {
+    ObjectBuilder::new().schema_type(Type::String).enum_values(Some(oncehook::ledger::PROVIDERS))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use maud::{Markup, html};
+use oncehook::ledger::providers;
 use oncehook::status::Count;
 
 /// Spells out characters that are invisible or reorder their neighbours, so that no id can pass for another.
@@ -32,19 +33,19 @@ pub fn number(number: i64) -> String {
 
 /// A provider's name as it spells it.
 pub fn provider(name: &str) -> &str {
-    let names = ["Stripe", "Lemon Squeezy", "RevenueCat", "Paddle", "Polar"];
-    names.into_iter().find(|spelt| spelt.replace(' ', "").eq_ignore_ascii_case(name)).unwrap_or(name)
+    providers::find(name).map_or(name, |provider| provider.title)
 }
 
 /// How many digits of an amount in minor units follow the point.
 fn decimals(provider: &str, currency: &str) -> u32 {
-    match (provider, currency) {
-        // Stripe departs from ISO 4217 for these three.
-        ("stripe", "isk" | "ugx") => 2,
-        ("stripe", "mga") => 0,
-        (_, "bif" | "clp" | "djf" | "gnf" | "isk" | "jpy" | "kmf" | "krw" | "pyg" | "rwf" | "ugx" | "vnd" | "vuv") => 0,
-        (_, "xaf" | "xof" | "xpf") => 0,
-        (_, "bhd" | "iqd" | "jod" | "kwd" | "lyd" | "omr" | "tnd") => 3,
+    let departures = providers::find(provider).map_or(&[][..], |provider| provider.traits.currency_decimals);
+    if let Some((_, decimals)) = departures.iter().find(|(code, _)| *code == currency) {
+        return *decimals;
+    }
+    match currency {
+        "bif" | "clp" | "djf" | "gnf" | "isk" | "jpy" | "kmf" | "krw" | "pyg" | "rwf" | "ugx" | "vnd" | "vuv" => 0,
+        "xaf" | "xof" | "xpf" => 0,
+        "bhd" | "iqd" | "jod" | "kwd" | "lyd" | "omr" | "tnd" => 3,
         _ => 2,
     }
 }

@@ -15,7 +15,7 @@ use crate::starter;
 #[derive(clap::Args)]
 pub struct Args {
     /// The providers that you sell through
-    #[arg(default_value = "stripe", value_parser = PossibleValuesParser::new(PROVIDERS))]
+    #[arg(default_value = PROVIDERS[0], value_parser = PossibleValuesParser::new(PROVIDERS))]
     providers: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ fn configuration(providers: &[&str]) -> String {
     for provider in providers {
         sources += &format!("{:38}# POST /webhooks/{provider}\n", format!("[sources.{provider}]"));
         sources += &format!("secret = \"${{{}}}\"\n", variable(provider));
-        if matches!(*provider, "paddle" | "polar") {
+        if oncehook::providers::needs(provider, "mode") {
             sources +=
                 "mode = \"test\"                         # its events do not say: \"live\" outside the sandbox\n";
         }

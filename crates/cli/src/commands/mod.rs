@@ -47,7 +47,7 @@ pub enum Command {
     Sync(sync::Args),
     /// Link providers' customers to subjects, from a CSV file
     Link(link::Args),
-    /// Take missed events from Stripe's event list
+    /// Take missed events from a provider's event list
     Backfill(backfill::Args),
     /// Run failed events, notices and tasks again
     Replay(replay::Args),

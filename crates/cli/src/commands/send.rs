@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use oncehook::ledger::stories::{Options, Story};
 use oncehook::ledger::{Billing, Product};
-use oncehook::{Identity, Mode, Source};
+use oncehook::{Identity, Mode, Source, providers};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -164,7 +164,7 @@ fn print(answers: &[Answer]) -> Result<()> {
 impl StoryArgs {
     fn options(&self, story: &str, source: &Source, billing: &Billing) -> Result<Options> {
         let provider = source.provider();
-        if matches!(provider, "paddle" | "polar") && source.mode() == Some(Mode::Live) && self.mode == Mode::Test {
+        if providers::needs(provider, "mode") && source.mode() == Some(Mode::Live) && self.mode == Mode::Test {
             bail!("every event of this source counts as real money; add --mode live to send made-up ones anyway");
         }
         let product = self.product(story, provider, billing)?;
@@ -179,7 +179,7 @@ impl StoryArgs {
             },
             subject: self.subject.clone(),
             subject_key: billing.subject_keys.first().cloned().unwrap_or(defaults.subject_key),
-            price: product.and_then(|(_, product)| first_id(product, provider)),
+            price: product.and_then(|(_, product)| product.ids_of(provider).first().cloned()),
             product: name,
             amount: self.amount.or(price.map(|(_, amount)| amount)).unwrap_or(defaults.amount),
             currency: price.map_or(defaults.currency, |(currency, _)| currency.clone()),
@@ -204,14 +204,9 @@ impl StoryArgs {
                 .with_context(|| format!("no product is named `{name}`; {}", hint()));
         }
         let one_time = starter::is_one_time(story);
-        // A Stripe order can name its product by `sku`, with no id.
-        let sold_here = |product: &Product| first_id(product, provider).is_some() || (one_time && provider == "stripe");
-        Ok(billing.products.iter().find(|(_, product)| product.prices.is_empty() != one_time && sold_here(product)))
+        let suits = |product: &Product| product.prices.is_empty() != one_time && product.is_sold_through(provider);
+        Ok(billing.products.iter().find(|(_, product)| suits(product)))
     }
-}
-
-fn first_id(product: &Product, provider: &str) -> Option<String> {
-    product.ids().into_iter().find(|(name, _)| *name == provider)?.1.first().cloned()
 }
 
 fn digest(value: impl Hash) -> u64 {

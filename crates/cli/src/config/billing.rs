@@ -1,14 +1,11 @@
 //! `[products.NAME]` and `[billing]`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
-use oncehook::ledger::{Billing, Product, Rules};
+use oncehook::ledger::{Billing, PROVIDERS, Product};
 
 use super::document::{Node, Table};
 
 const KEYS: &[&str] = &["subject_keys", "access_while_past_due"];
-const PRODUCT_KEYS: &[&str] = &["entitlements", "prices", "stripe", "lemonsqueezy", "paddle", "polar", "revenuecat"];
 
 pub fn read(file: &Table<'_>) -> Result<Billing> {
     let mut billing = Billing::default();
@@ -21,8 +18,12 @@ pub fn read(file: &Table<'_>) -> Result<Billing> {
     let nodes = file.named("products")?;
     let products: Vec<_> =
         nodes.iter().map(|(name, node)| Ok((name.to_string(), product(node)?))).collect::<Result<_>>()?;
-    let first = |count: usize| Billing { products: products[..count].iter().cloned().collect(), ..billing.clone() };
-    let fault = |count: usize| Rules::new(&first(count), None).err();
+    let first = |count: usize| {
+        let mut billing = billing.clone();
+        billing.products = products[..count].iter().cloned().collect();
+        billing
+    };
+    let fault = |count: usize| first(count).check().err();
     // A fault is shown at the product that first makes the catalog wrong.
     let sound = Vec::from_iter(1..=products.len()).partition_point(|&count| fault(count).is_none());
     match nodes.get(sound).and_then(|(_, node)| Some(node.error(fault(sound + 1)?))) {
@@ -32,19 +33,15 @@ pub fn read(file: &Table<'_>) -> Result<Billing> {
 }
 
 fn product(node: &Node<'_>) -> Result<Product> {
-    let table = node.table(PRODUCT_KEYS)?;
+    let table = node.table(&Vec::from_iter(Product::keys()))?;
     let amount = |text: &str| text.parse().map_err(|_| "expected a whole number of minor units: 19.99 is 1999".into());
-    let mut prices = BTreeMap::new();
+    let mut product = Product::default();
     for (currency, node) in table.named("prices")? {
-        prices.insert(currency.to_owned(), node.list(|node| node.parse(amount))?);
+        product.prices.insert(currency.to_owned(), node.list(|node| node.parse(amount))?);
     }
-    Ok(Product {
-        entitlements: table.texts("entitlements")?,
-        prices,
-        stripe: table.texts("stripe")?,
-        lemonsqueezy: table.texts("lemonsqueezy")?,
-        paddle: table.texts("paddle")?,
-        polar: table.texts("polar")?,
-        revenuecat: table.texts("revenuecat")?,
-    })
+    product.entitlements = table.texts("entitlements")?;
+    for provider in PROVIDERS.into_iter().filter(|provider| table.get(provider).is_some()) {
+        product.provider_ids.insert(provider.into(), table.texts(provider)?);
+    }
+    Ok(product)
 }

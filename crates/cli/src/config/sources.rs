@@ -1,7 +1,7 @@
 //! `[sources.NAME]`, or with no file, `<PROVIDER>_WEBHOOK_SECRET`.
 
 use anyhow::{Context, Result, anyhow, bail};
-use oncehook::{Algorithm, Encoding, HmacSettings, PROVIDERS, Source, SourceSettings};
+use oncehook::{Algorithm, Encoding, HmacSettings, PROVIDERS, Source, SourceSettings, providers};
 use url::Url;
 
 use super::document::{Node, Table};
@@ -126,7 +126,7 @@ fn in_env(env: &Env, provider: &str) -> Result<Option<SourceConfig>> {
         secrets: vec![secret],
         mode: env.parse(&variable("mode"), mode)?,
         // Apps use names such as SLACK_WEBHOOK_URL for other things.
-        url: if provider == "square" { env.get(&variable("url"))? } else { None },
+        url: if providers::needs(provider, "url") { env.get(&variable("url"))? } else { None },
         ..SourceSettings::default()
     };
     let source =

@@ -1,17 +1,18 @@
-//! Stripe connected accounts.
+//! Connected accounts.
 
 use axum::response::Response;
 use maud::{Markup, html};
-use oncehook::ledger::{Account, Kind, Payout, Transfer};
+use oncehook::ledger::{Account, Kind, Payout, Transfer, providers};
 
 use super::{lists, purchase};
-use crate::dashboard::format::money;
-use crate::dashboard::layout;
 use crate::dashboard::parts::{self, badge, heading, id, link, or_dash, pager, search_link, subject_link, table, text};
 use crate::dashboard::visit::Visit;
+use crate::dashboard::{format, layout};
 use crate::error::Result;
 
-const STRIPE: &str = "stripe";
+fn money(amount_minor: i64, currency: &str) -> String {
+    format::money(providers::of_connected_accounts().name, amount_minor, currency)
+}
 
 fn connection(account: &Account) -> Markup {
     badge(if account.connected { "connected" } else { "disconnected" })
@@ -22,7 +23,7 @@ fn flag(on: bool) -> Markup {
 }
 
 fn paid_out(account: &Account) -> Markup {
-    let sums: Vec<_> = account.paid_out.iter().map(|(currency, sum)| money(STRIPE, *sum, currency)).collect();
+    let sums: Vec<_> = account.paid_out.iter().map(|(currency, sum)| money(*sum, currency)).collect();
     parts::list(&sums)
 }
 
@@ -40,7 +41,8 @@ pub async fn list(visit: &Visit) -> Result<Response> {
         ]
     };
     let hint = html! {
-        "A Stripe Connect account appears once an event names it. Add the Connect endpoint's secret to the source."
+        "A " (providers::of_connected_accounts().title)
+        " Connect account appears once an event names it. Add the Connect endpoint's secret to the source."
     };
     let content = html! {
         (heading(None, "Accounts", html! {}))
@@ -62,13 +64,14 @@ pub async fn list(visit: &Visit) -> Result<Response> {
 pub async fn show(visit: &Visit) -> Result<Response> {
     let ledger = visit.ledger();
     let account = ledger.account(visit.need("id")?).await?.ok_or_else(|| purchase::unknown(visit))?;
-    let timeline = ledger.timeline(Kind::Account, STRIPE, &account.id, visit.get("cursor")).await?;
+    let provider = providers::of_connected_accounts().name;
+    let timeline = ledger.timeline(Kind::Account, provider, &account.id, visit.get("cursor")).await?;
     let payout = |payout: &Payout| {
-        let amount = text(money(STRIPE, payout.amount, &payout.currency));
+        let amount = text(money(payout.amount, &payout.currency));
         [search_link(visit, Some(&payout.id)), badge(&payout.status), or_dash(payout.failure.as_ref()), amount]
     };
     let transfer = |transfer: &Transfer| {
-        let money = |amount| text(money(STRIPE, amount, &transfer.currency));
+        let money = |amount| text(money(amount, &transfer.currency));
         [search_link(visit, Some(&transfer.id)), money(transfer.reversed), money(transfer.amount)]
     };
     let none = || html! { p { "None yet." } };

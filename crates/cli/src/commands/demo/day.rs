@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
-use oncehook::ledger::PROVIDERS;
 use oncehook::ledger::stories::Options;
+use oncehook::ledger::{PROVIDERS, providers};
 use oncehook::providers::Stripe;
 use oncehook::{Engine, Mode};
 
@@ -71,10 +71,10 @@ pub fn webhooks(engine: &Engine, listen: &str) -> Result<Vec<Webhook>> {
 
 fn options(provider: &str, story: &str, twist: Twist) -> Options {
     let one_time = starter::is_one_time(story);
-    let ids = starter::IDS.iter().find(|row| row.0 == provider);
+    let ids = providers::find(provider).map(|provider| provider.catalog);
     let defaults = Options::default();
     Options {
-        price: ids.map(|(.., ids)| ids[usize::from(one_time)].into()),
+        price: ids.map(|ids| if one_time { ids.one_time_example } else { ids.subscription_example }.into()),
         product: Some(if one_time { "lifetime" } else { "pro" }.into()),
         amount: match twist {
             Twist::Underpaid => starter::LIFETIME_PRICE / 100,

@@ -74,7 +74,8 @@ async fn configuration(folder: &Path, address: SocketAddr) -> Result<String> {
 /// Posts the day's webhooks, and waits for their deliveries.
 async fn play(engine: &Engine, address: SocketAddr) -> Result<()> {
     engine.ready().await?;
-    say!("{}", style("A made-up day of webhooks from five providers, repeated and out of order.").bold())?;
+    let title = format!("A made-up day of webhooks from {} providers, repeated and out of order.", PROVIDERS.len());
+    say!("{}", style(title).bold())?;
     let webhooks = day::webhooks(engine, &address.to_string())?;
     let answers = sender::post_all(&Vec::from_iter(&webhooks), AT_ONCE).await?;
     let [accepted, duplicates] =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
-use oncehook::ledger::{Billing, PROVIDERS};
+use oncehook::ledger::{Billing, PROVIDERS, providers};
 use oncehook::status::Report;
 use oncehook::{Destination, Engine};
 use serde::Serialize;
@@ -132,16 +132,15 @@ impl Checks {
         let Billing { products, .. } = &config.billing;
         let sells_through = |provider: &str| config.sources.iter().any(|config| config.source.provider() == provider);
         if products.is_empty() {
-            if PROVIDERS.into_iter().any(|provider| provider != "revenuecat" && sells_through(provider)) {
+            if providers::ALL.iter().any(|provider| !provider.traits.names_entitlements && sells_through(provider.name))
+            {
                 self.add("catalog", Verdict::Warning, "no product is listed, so no purchase grants an entitlement");
             }
             return;
         }
         self.add("catalog", Verdict::Ok, count(products.len() as u64, "product"));
         for (name, product) in products {
-            // A Stripe order can name its product in `metadata.sku`.
-            let by_sku = !product.prices.is_empty() && sells_through("stripe");
-            if !by_sku && !product.ids().iter().any(|(provider, ids)| !ids.is_empty() && sells_through(provider)) {
+            if !PROVIDERS.into_iter().any(|provider| sells_through(provider) && product.is_sold_through(provider)) {
                 let message = format!("`{name}` lists no id of a configured provider, so no purchase can match it");
                 self.add("catalog", Verdict::Warning, message);
             }

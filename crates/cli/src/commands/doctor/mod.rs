@@ -2,10 +2,10 @@
 
 mod checks;
 mod drizzle;
-mod endpoints;
 
 use anyhow::{Result, bail};
 use console::style;
+use oncehook::ledger::providers::{self, ConnectEvents};
 use serde::Serialize;
 use serde_json::json;
 use url::Url;
@@ -30,14 +30,8 @@ struct Endpoint<'a> {
     provider: &'a str,
     url: String,
     event_types: &'static [&'static str],
-    /// With Stripe Connect: further types for this endpoint, and those for a second one.
-    connect: Option<Connect>,
-}
-
-#[derive(Serialize)]
-struct Connect {
-    platform: &'static [&'static str],
-    connected_accounts: &'static [&'static str],
+    /// With connected accounts: further types for this endpoint, and those for a second one.
+    connect: Option<ConnectEvents>,
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
@@ -61,9 +55,8 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         source,
         provider,
         url: format!("{base}/webhooks/{source}"),
-        event_types: endpoints::event_types(provider),
-        connect: (provider == "stripe")
-            .then_some(Connect { platform: endpoints::STRIPE_PLATFORM, connected_accounts: endpoints::STRIPE_CONNECT }),
+        event_types: providers::find(provider).map_or(&[], |provider| provider.events),
+        connect: providers::find(provider).and_then(|provider| provider.connect),
     };
     let endpoints: Vec<_> = sources.into_iter().map(endpoint).collect();
     if args.format.json {
@@ -94,7 +87,7 @@ fn print(checks: &[Check], endpoints: &[Endpoint<'_>]) -> std::io::Result<()> {
             say!("  Enable these events for the ledger, and any that your app handles:")?;
             list(event_types)?;
         }
-        if let Some(Connect { platform, connected_accounts }) = connect {
+        if let Some(ConnectEvents { platform, connected_accounts, .. }) = connect {
             say!("  With Connect, also:")?;
             list(platform)?;
             say!("  and add the URL again for connected accounts, with a second `secret`, for:")?;

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 use oncehook::Mode;
-use oncehook::ledger::{Fact, PROVIDERS};
+use oncehook::ledger::Fact;
+use oncehook::ledger::providers::{self, Customers};
 use regex_lite::Regex;
 
 const COLUMNS: [&str; 3] = ["provider", "customer", "subject"];
@@ -112,23 +113,17 @@ fn link(mode: Mode, provider: &str, customer: &str, subject: &str) -> Result<Fac
         }
     }
     let provider = provider.to_lowercase().replace([' ', '-', '_'], "");
-    let (fits, form) = match &*provider {
-        "stripe" => (customer.starts_with("cus_") || customer.starts_with("acct_"), "starts with cus_"),
-        "paddle" => (customer.starts_with("ctm_"), "starts with ctm_"),
-        "lemonsqueezy" => {
-            (customer.bytes().all(|byte| byte.is_ascii_digit()) && !customer.starts_with('0'), "is a whole number")
+    let known = providers::find(&provider);
+    let link = Fact::link(mode, &provider, customer, subject).map_err(|error| match known {
+        Some(_) => error.to_string(),
+        None => format!("{error}, not `{}`", shown(&provider)),
+    })?;
+    match known.map(|known| known.customers) {
+        Some(Customers::Linked { is_id, id_form }) if !is_id(customer) => {
+            Err(format!("`{customer}` is no {provider} customer id, which {id_form}"))
         }
-        "polar" => {
-            (customer.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-')), "is a UUID in lower case")
-        }
-        _ => (true, ""),
-    };
-    let link =
-        Fact::link(mode, &provider, customer, subject).map_err(|error| match PROVIDERS.contains(&&*provider) {
-            true => error.to_string(),
-            false => format!("{error}, not `{}`", shown(&provider)),
-        })?;
-    if fits { Ok(link) } else { Err(format!("`{customer}` is no {provider} customer id, which {form}")) }
+        _ => Ok(link),
+    }
 }
 
 #[cfg(test)]
@@ -167,7 +162,7 @@ mod tests {
             ("stripe,cus_2,\"a\nstripe,cus_3,b", "line break"),
             ("stripe,a@example.com,a", "starts with cus_"),
             ("stripe,cus_1,other", "line 2 links cus_1 to `0012`"),
-            ("stripe.,cus_2,a", "or polar, not `stripe.`"),
+            ("stripe.,cus_2,a", ", not `stripe.`"),
             ("stripe;cus_2;a", "lacks the heading's separator"),
         ] {
             let faults = read(&format!("{CLEAN}\r\n{row}\n"), Mode::Live).unwrap_err();
