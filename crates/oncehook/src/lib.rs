@@ -18,6 +18,8 @@ mod net;
 mod page;
 mod payload;
 mod random;
+#[cfg(feature = "remote")]
+pub mod remote;
 mod request;
 pub mod status;
 mod store;

@@ -5,6 +5,7 @@ mod jobs;
 mod postgres;
 #[cfg(unix)]
 mod processes;
+mod remote;
 mod senders;
 mod setup;
 mod store;
