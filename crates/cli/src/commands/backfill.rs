@@ -2,24 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
+use oncehook::ledger::providers::{self, BillingProvider};
+use oncehook::remote::{Api, Item, RemoteError};
 use oncehook::{Arrival, Engine};
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 use crate::config::Settings;
-use crate::fetch::{self, Api, Item, List, Provider, Refused};
 use crate::output::{self, Format, count, safe, say, time};
-use crate::units;
-
-/// How far back Stripe lists events.
-const REACH: SignedDuration = SignedDuration::from_hours(30 * 24);
+use crate::{fetch, units};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Stripe source
+    #[arg(help = format!("A {} source", providers::titles_where(BillingProvider::lists_events, "or")))]
     source: String,
     /// How far back, such as 5d; or since when, such as 2027-01-31 or 2027-01-31T09:00:00Z
     #[arg(long, value_name = "WHEN", value_parser = units::since)]
@@ -30,7 +27,7 @@ pub struct Args {
     /// Take only those, for a source that is a Connect endpoint alone
     #[arg(long, conflicts_with = "connected")]
     only_connected: bool,
-    /// Only these types, such as 'invoice.*'. Stripe lists all, not just those that the endpoint is sent
+    /// Only these types, such as 'invoice.*'. The provider lists all, not just those that the endpoint is sent
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
     kinds: Vec<String>,
     /// Count what was missed, but change nothing
@@ -47,7 +44,7 @@ struct Report {
     dry_run: bool,
     /// Where the range really began.
     since: Timestamp,
-    /// More was asked for than Stripe keeps.
+    /// More was asked for than the provider keeps.
     past_30_days: bool,
     new: u64,
     duplicate: u64,
@@ -58,15 +55,16 @@ struct Report {
 
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let (engine, source) = (settings.attach().await?, &args.source);
-    if fetch::provider_of(&engine, source)? != Provider::Stripe {
-        bail!("Lemon Squeezy lists no past events: `oncehook sync {source}` fetches the present state instead");
-    }
+    let provider = fetch::provider_of(&engine, source)?;
+    let Some(events) = provider.api.and_then(|api| api.events) else {
+        bail!("{} lists no past events: `oncehook sync {source}` fetches the present state instead", provider.title);
+    };
     let (api, _) = args.api.connect(settings, &engine, source).await?;
-    let earliest = Timestamp::now() - REACH;
-    // `30d` was counted from a moment ago.
+    let earliest = Timestamp::now() - SignedDuration::from_hours(24 * events.kept_days);
+    // `--since 30d` was counted a moment before `earliest`, and does not ask for too much.
     let past_30_days = args.since < earliest - SignedDuration::from_mins(1);
     let report = Report { dry_run: args.dry_run, since: args.since.max(earliest), past_30_days, ..Report::default() };
-    let mut backfill = Backfill { args: &args, engine: &engine, api, report };
+    let mut backfill = Backfill { args: &args, engine: &engine, api: &api, report };
     if !args.only_connected {
         backfill.take(None).await?;
     }
@@ -80,7 +78,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     if args.format.json {
         output::json(&report)?
     } else {
-        print(&report, source)?
+        print(&report, source, provider.title, events.kept_days)?
     }
     match report.failed_accounts.len() {
         0 => Ok(()),
@@ -91,34 +89,34 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
 struct Backfill<'a> {
     args: &'a Args,
     engine: &'a Engine,
-    api: Api,
+    api: &'a Api,
     report: Report,
 }
 
 impl Backfill<'_> {
     async fn take_connected(&mut self) -> Result<()> {
-        let mut accounts = List::new("/v1/accounts");
-        while let Some(page) = accounts.next(&mut self.api).await? {
+        let mut accounts = self.api.connected_accounts()?;
+        while let Some(page) = accounts.next().await? {
             for Item { id, .. } in page.items {
                 self.report.connected_accounts += 1;
                 if let Err(error) = self.take(Some(&id)).await {
-                    let why = Refused::of_one(&error, Some(&id)).map(ToString::to_string).ok_or(error)?;
-                    self.report.failed_accounts.insert(id, why);
+                    let why = error.downcast::<RemoteError>()?.about_one()?;
+                    self.report.failed_accounts.insert(id, why.to_string());
                 }
             }
         }
         Ok(())
     }
 
-    /// Stripe lists the newest first. Apps do better with the oldest first, which are also the next to expire, so this
+    /// The list is newest first. Apps do better with the oldest first, which are also the next to expire, so this
     /// walks to the end of the list and takes the pages on the way back.
     async fn take(&mut self, account: Option<&str>) -> Result<()> {
-        let mut list = List::new("/v1/events").with("created[gte]", self.report.since.as_second()).of(account);
+        let mut list = self.api.events(self.report.since, account)?;
         let (mut bar, mut oldest) = (output::counter("Listing events"), Vec::new());
-        while let Some(page) = list.next(&mut self.api).await? {
+        while let Some(page) = list.next().await? {
             bar.inc(page.items.len() as u64);
             if self.args.dry_run {
-                self.ingest(&page.items, account).await?;
+                self.ingest(&page.items).await?;
             } else if !page.items.is_empty() {
                 oldest = page.items;
             }
@@ -127,24 +125,24 @@ impl Backfill<'_> {
         bar.finish_and_clear();
         bar = output::progress("Taking events");
         bar.set_length(total);
-        self.ingest(&oldest, account).await?;
+        self.ingest(&oldest).await?;
         bar.inc(oldest.len() as u64);
-        list = list.newer_than(&turn.id);
+        list = self.api.events_after(self.report.since, turn)?;
         // Events that happen meanwhile shift no page, and are left to their webhooks once the count is reached.
         while bar.position() < total
-            && let Some(page) = list.next(&mut self.api).await?
+            && let Some(page) = list.next().await?
         {
-            self.ingest(&page.items, account).await?;
+            self.ingest(&page.items).await?;
             bar.inc(page.items.len() as u64);
         }
         Ok(())
     }
 
     /// All at once, so that a page shares a commit.
-    async fn ingest(&mut self, items: &[Item], account: Option<&str>) -> Result<()> {
+    async fn ingest(&mut self, items: &[Item]) -> Result<()> {
         let Args { source, kinds, dry_run, .. } = self.args;
         let globs: Vec<_> = kinds.iter().map(|glob| wildmatch::WildMatch::new(glob.trim())).collect();
-        let mut arrivals = items.iter().rev().map(|item| arrival(source, item, account)).collect::<Result<Vec<_>>>()?;
+        let mut arrivals = items.iter().rev().map(|item| item.arrival(source)).collect::<Result<Vec<_>, _>>()?;
         arrivals.retain(|arrival| globs.is_empty() || globs.iter().any(|glob| glob.matches(&arrival.event.kind)));
         let is_new = async |arrival: Arrival| match dry_run {
             true => Ok(self.engine.event(source, &arrival.event.id).await?.is_none()),
@@ -157,19 +155,7 @@ impl Backfill<'_> {
     }
 }
 
-/// An event as its webhook would have been. One that does not name its account would pass for the platform's own.
-fn arrival(source: &str, item: &Item, account: Option<&str>) -> Result<Arrival> {
-    let mut body = item.json.get().to_owned();
-    if let Some(account) = account {
-        let mut event: Map<String, Value> = serde_json::from_str(&body)?;
-        if event.insert("account".into(), account.into()).is_none_or(|named| named != account) {
-            body = serde_json::to_string(&event)?;
-        }
-    }
-    Arrival::trusted(source, "stripe", body.into(), || item.id.clone()).context("Stripe's events cannot be identified")
-}
-
-fn print(report: &Report, source: &str) -> Result<()> {
+fn print(report: &Report, source: &str, provider: &str, kept_days: i64) -> Result<()> {
     let (missed, known, since) = (count(report.new, "missed event"), report.duplicate, time(report.since));
     match report.dry_run {
         true => say!("Found {missed} since {since}, besides {known} already stored. This was a dry run.")?,
@@ -179,7 +165,9 @@ fn print(report: &Report, source: &str) -> Result<()> {
         say!("The running server or app now handles and delivers them.")?;
     }
     if report.past_30_days {
-        say!("Stripe lists events for only 30 days. For what came before, run `oncehook sync {source}` next.")?;
+        say!(
+            "{provider} lists events for only {kept_days} days. For what came before, run `oncehook sync {source}` next."
+        )?;
     }
     Ok(report.failed_accounts.iter().try_for_each(|(id, why)| say!("{}", safe(format_args!("{id}: {why}"))))?)
 }

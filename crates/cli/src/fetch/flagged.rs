@@ -5,10 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use oncehook::Engine;
 use oncehook::ledger::{Flagged, Import};
-use serde_json::Value;
+use oncehook::remote::{Api, Fetched};
 use tokio::task::JoinSet;
+use url::Url;
 
-use super::{Api, INTENT_CHARGE, Provider, Reader, Refused, SESSION_PAYMENT};
+use super::has_api;
 use crate::config::SourceConfig;
 use crate::output::safe;
 
@@ -24,26 +25,11 @@ pub enum Refetch {
 }
 
 /// Fetches one object into the ledger. An error means that asking for others would fail too.
-pub async fn refetch(api: &mut Api, import: &mut Import, Flagged { key, account, .. }: &Flagged) -> Result<Refetch> {
-    let Some(path) = key.api_path() else { return Ok(Refetch::Failed("the API has no address for this id".into())) };
-    let expand = [("/v1/checkout/", SESSION_PAYMENT), ("/v1/payment_intents/", INTENT_CHARGE)];
-    let expand = expand.into_iter().filter(|(start, _)| path.starts_with(start));
-    let query: Vec<_> = expand.map(|(_, field)| ("expand[0]", field.to_owned())).collect();
-    let account = account.as_deref();
-    let answer = match api.get(&path, &query, account).await {
-        Ok(answer) => answer,
-        Err(error) => return Refused::of_one(&error, account).map(|why| Refetch::Failed(why.to_string())).ok_or(error),
-    };
-    // A deleted customer comes without its metadata, and its purchases must keep their owner.
-    if serde_json::from_str::<Value>(&answer.body)?["deleted"] == true {
-        return Ok(Refetch::Failed("it has been deleted".into()));
+pub async fn refetch(api: &Api, import: &mut Import, Flagged { key, account, .. }: &Flagged) -> Result<Refetch> {
+    match api.fetch(key, account.as_deref(), import.subject_keys()).await? {
+        Fetched::Found(facts) => import.record(facts).await?,
+        Fetched::Missing(why) => return Ok(Refetch::Failed(why.to_string())),
     }
-    let reader = Reader { mode: key.mode, account, subject_keys: import.subject_keys() };
-    let (facts, warning) = reader.read(api, &answer.body, answer.at).await?;
-    if facts.is_empty() {
-        return Ok(Refetch::Failed(warning.unwrap_or_else(|| "the answer is no such object".into())));
-    }
-    import.record(facts).await?;
     Ok(Refetch::Done)
 }
 
@@ -51,8 +37,8 @@ pub async fn refetch(api: &mut Api, import: &mut Import, Flagged { key, account,
 pub fn keep_fresh(engine: &Engine, sources: &[SourceConfig]) -> JoinSet<()> {
     let mut loops = JoinSet::new();
     for SourceConfig { source, api_key, api_base } in sources {
-        let (Some(provider), Some(key)) = (Provider::named(source.provider()), api_key) else { continue };
-        match Api::new(provider, key, api_base.as_ref()) {
+        let Some(key) = api_key.as_ref().filter(|_| has_api(source.provider())) else { continue };
+        match Api::new(source.provider(), key, api_base.as_ref().map(Url::as_str)) {
             Ok(api) => _ = loops.spawn(run(engine.clone(), source.name().into(), api)),
             Err(error) => tracing::error!(source = source.name(), "nothing will be refetched: {error:#}"),
         }
@@ -60,17 +46,17 @@ pub fn keep_fresh(engine: &Engine, sources: &[SourceConfig]) -> JoinSet<()> {
     loops
 }
 
-async fn run(engine: Engine, source: String, mut api: Api) {
+async fn run(engine: Engine, source: String, api: Api) {
     loop {
         tokio::time::sleep(LOOK_EVERY).await;
-        if let Err(error) = refetch_some(&engine, &source, &mut api).await {
+        if let Err(error) = refetch_some(&engine, &source, &api).await {
             tracing::warn!(source, "could not refetch: {}", safe(format_args!("{error:#}")));
             tokio::time::sleep(PAUSE_AFTER_ERROR).await;
         }
     }
 }
 
-async fn refetch_some(engine: &Engine, source: &str, api: &mut Api) -> Result<()> {
+async fn refetch_some(engine: &Engine, source: &str, api: &Api) -> Result<()> {
     for flagged in engine.claim_flagged(source, AT_ONCE).await? {
         if flagged.key.mode != api.mode().await? {
             continue;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use url::Url;
 
 use crate::config::{Config, Settings};
-use crate::fetch::{self, Api, Provider};
+use crate::fetch;
 use crate::output::count;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -96,16 +96,16 @@ impl Checks {
     }
 
     pub async fn api_keys(&mut self, settings: &Settings, engine: &Engine) {
-        for (source, provider) in engine.providers().filter(|(_, provider)| Provider::named(provider).is_some()) {
+        for (source, provider) in engine.providers().filter(|(_, provider)| fetch::has_api(provider)) {
             let name = format!("api key {source}");
             let found = fetch::Options::default().find(settings, engine, source);
-            let Some(Some(mut api)) = self.passed(&name, found) else { continue };
-            let Some(mode) = self.passed(&name, try_key(&mut api).await) else { continue };
+            let Some(Some(api)) = self.passed(&name, found) else { continue };
+            let Some(mode) = self.passed(&name, api.check_key().await.map_err(Into::into)) else { continue };
             match mode.as_str() {
                 its if mode == engine.mode() => self.add(&name, Verdict::Ok, format!("reads {its} data")),
                 its => self.add(&name, Verdict::Warning, format!("reads {its} data, which does not count here")),
             }
-            api.clock_offset.inspect(|offset| self.clock(provider, *offset));
+            api.clock_offset().inspect(|offset| self.clock(provider, *offset));
         }
     }
 
@@ -152,13 +152,6 @@ impl Checks {
             self.add("catalog", Verdict::Warning, format!("{} See `{}`", problem.message, problem.command));
         }
     }
-}
-
-async fn try_key(api: &mut Api) -> Result<oncehook::Mode> {
-    if api.provider == Provider::Stripe {
-        api.get("/v1/subscriptions", &[("limit", "1".into())], None).await?;
-    }
-    api.mode().await
 }
 
 /// Returns the host and port alone, since the rest of a URL may hold a password.

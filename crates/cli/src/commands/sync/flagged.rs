@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use oncehook::Engine;
+use oncehook::ledger::providers;
 use serde::Serialize;
 
 use super::{Args, outcome};
 use crate::config::Settings;
-use crate::fetch::{Provider, Refetch, refetch};
+use crate::fetch::{self, Refetch, refetch};
 use crate::output::{self, count, safe, say};
 
 #[derive(Default, Serialize)]
@@ -24,14 +25,14 @@ pub async fn run(args: &Args, settings: &Settings, engine: &Engine) -> Result<()
     let mut import = engine.ledger(None).import(args.dry_run).await?;
     let (mut done, mut failed) = (BTreeSet::new(), BTreeMap::new());
     for source in sources(args, settings, engine)? {
-        let (mut api, mode) = args.api.connect(settings, engine, source).await?;
+        let (api, mode) = args.api.connect(settings, engine, source).await?;
         let (ledger, bar, mut cursor) = (engine.ledger(Some(mode)), output::counter("Refetching"), None);
         loop {
-            let page = ledger.flagged(api.provider.name(), cursor.as_deref()).await?;
+            let page = ledger.flagged(api.provider().name, cursor.as_deref()).await?;
             // Where there are several accounts, each key finds its own objects.
             for flagged in page.data {
                 if !done.contains(&flagged.key) {
-                    match refetch(&mut api, &mut import, &flagged).await? {
+                    match refetch(&api, &mut import, &flagged).await? {
                         Refetch::Done => _ = done.insert(flagged.key),
                         Refetch::Failed(why) => _ = failed.insert(flagged.key, why),
                     }
@@ -71,11 +72,14 @@ fn sources<'a>(args: &'a Args, settings: &Settings, engine: &'a Engine) -> Resul
         return Ok(vec![source]);
     }
     let mut sources = Vec::new();
-    for (source, _) in engine.providers().filter(|(_, provider)| Provider::named(provider).is_some()) {
+    for (source, _) in engine.providers().filter(|(_, provider)| fetch::has_api(provider)) {
         sources.extend(args.api.find(settings, engine, source)?.map(|_| source));
     }
     match sources.len() {
-        0 => bail!("no Stripe or Lemon Squeezy source has an API key: give it an `api_key`, or use --api-key-env"),
+        0 => {
+            let fetchable = providers::titles_where(|provider| provider.api.is_some(), "or");
+            bail!("no {fetchable} source has an API key: give it an `api_key`, or use --api-key-env")
+        }
         2.. if args.api.is_for_one_source() => bail!("--api-key-env and --api-base are for one source: name it"),
         _ => Ok(sources),
     }

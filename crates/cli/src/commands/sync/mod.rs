@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use oncehook::Mode;
-use oncehook::ledger::{Import, Key, Kind, Standing};
+use oncehook::ledger::providers::{self, BillingProvider};
+use oncehook::ledger::{Import, Kind, Standing};
+use oncehook::remote::{Api, Item, ItemPage, Key, List};
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::config::Settings;
-use crate::fetch::{self, Api, INTENT_CHARGE, Item, List, Page, Provider, Reader, SESSION_PAYMENT};
+use crate::fetch;
 use crate::output::{self, Format, count, safe, say};
 
 /// How many ids are named for each kind of trouble.
@@ -19,14 +20,12 @@ const EXAMPLES: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Stripe or Lemon Squeezy source. With --flagged, the default is each that has an API key
-    #[arg(required_unless_present = "flagged")]
+    #[arg(required_unless_present = "flagged", help = source_help())]
     source: Option<String>,
     /// Fetch only what is stale, ambiguous, cut short or named by a thin event
     #[arg(long)]
     flagged: bool,
-    /// Only this Lemon Squeezy store. A key reads all of its user's
-    #[arg(long, value_name = "ID", conflicts_with = "flagged")]
+    #[arg(long, value_name = "ID", conflicts_with = "flagged", help = store_help())]
     store: Option<u64>,
     /// Fetch and report, but change nothing
     #[arg(long)]
@@ -76,11 +75,14 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         return flagged::run(&args, settings, &engine).await;
     };
     let (api, mode) = args.api.connect(settings, &engine, source).await?;
-    let lists = lists(api.provider, args.store)?;
+    if args.store.is_some() && !has_stores(api.provider()) {
+        bail!("--store is for {}", providers::titles_where(has_stores, "and"));
+    }
+    let lists = api.objects(args.store.map(|id| id.to_string()).as_deref())?;
     let import = engine.ledger(Some(mode)).import(args.dry_run).await?;
-    let mut sync = Sync { api, mode, import, purchases: BTreeSet::new(), warnings: BTreeMap::new() };
-    for (name, list) in lists {
-        sync.walk(name, list).await?;
+    let mut sync = Sync { api: &api, mode, import, purchases: BTreeSet::new(), warnings: BTreeMap::new() };
+    for list in lists {
+        sync.walk(list).await?;
     }
     let report = sync.report(args.dry_run).await?;
     if !args.dry_run {
@@ -97,48 +99,42 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     }
 }
 
-/// Owners, refunds and disputes come before their purchases. A purchase is then complete when it is first seen, and
-/// that sends no notice; and wherever a run is interrupted, the next finds it so too.
-fn lists(provider: Provider, store: Option<u64>) -> Result<Vec<(&'static str, List)>> {
-    let expanded = |path, field| List::new(path).with("expand[0]", format!("data.{field}"));
-    let in_store = |path| store.iter().fold(List::new(path), |list, id| list.with("filter[store_id]", id));
-    Ok(match provider {
-        Provider::Stripe if store.is_some() => bail!("--store is for Lemon Squeezy"),
-        Provider::Stripe => vec![
-            ("Customers", List::new("/v1/customers")),
-            ("Refunds", List::new("/v1/refunds")),
-            ("Disputes", List::new("/v1/disputes")),
-            ("Checkouts", expanded("/v1/checkout/sessions", SESSION_PAYMENT).with("status", "complete")),
-            ("Subscriptions", List::new("/v1/subscriptions").with("status", "all")),
-            ("Payments", expanded("/v1/payment_intents", INTENT_CHARGE)),
-        ],
-        // Only a subscription tells that an order was its first payment.
-        Provider::LemonSqueezy => {
-            vec![("Subscriptions", in_store("/v1/subscriptions")), ("Orders", in_store("/v1/orders"))]
-        }
-    })
+fn has_stores(provider: &BillingProvider) -> bool {
+    provider.api.is_some_and(|api| api.store_filter.is_some())
 }
 
-struct Sync {
-    api: Api,
+fn source_help() -> String {
+    let listing = providers::titles_where(BillingProvider::lists_objects, "or");
+    format!("A {listing} source. With --flagged, the default is each that has an API key")
+}
+
+fn store_help() -> String {
+    format!("Only this {} store. A key reads all of its user's", providers::titles_where(has_stores, "or"))
+}
+
+struct Sync<'a> {
+    api: &'a Api,
     mode: Mode,
     import: Import,
     purchases: BTreeSet<Key>,
     warnings: BTreeMap<String, String>,
 }
 
-impl Sync {
-    async fn walk(&mut self, name: &'static str, mut list: List) -> Result<()> {
-        let bar = if self.api.provider == Provider::Stripe { output::counter(name) } else { output::progress(name) };
-        while let Some(Page { items, at, total }) = list.next(&mut self.api).await? {
-            total.inspect(|total| bar.set_length(*total));
+impl Sync<'_> {
+    async fn walk(&mut self, mut list: List<'_>) -> Result<()> {
+        let mut bar = output::counter(list.title());
+        while let Some(ItemPage { items, total, .. }) = list.next().await? {
+            if let Some(total) = total.filter(|_| bar.length().is_none()) {
+                bar.finish_and_clear();
+                bar = output::progress(list.title());
+                bar.set_length(total);
+            }
             bar.inc(items.len() as u64);
             let mut facts = Vec::new();
-            for Item { id, json } in self.without_plain_payments(items).await? {
-                let reader = Reader { mode: self.mode, account: None, subject_keys: self.import.subject_keys() };
-                let (read, warning) = reader.read(&mut self.api, json.get(), at).await?;
-                facts.extend(read);
-                self.warnings.extend(warning.map(|warning| (id, warning)));
+            for item in self.without_plain_payments(items).await? {
+                let reading = self.api.read(&item, self.import.subject_keys()).await?;
+                facts.extend(reading.facts);
+                self.warnings.extend(reading.warning.map(|warning| (item.id, warning)));
             }
             let keys = facts.iter().map(|fact| fact.key());
             self.purchases.extend(keys.filter(|key| matches!(key.kind, Kind::Subscription | Kind::Order)).cloned());
@@ -147,18 +143,12 @@ impl Sync {
         Ok(())
     }
 
-    /// Most PaymentIntents are renewals, which the ledger has no use for. One is kept if it is an order already, or
-    /// has succeeded and names a product.
+    /// Most payments are renewals, which the ledger has no use for. One that is an order already is kept.
     async fn without_plain_payments(&self, mut items: Vec<Item>) -> Result<Vec<Item>> {
-        let mut plain = BTreeSet::new();
-        for item in items.iter().filter(|item| item.id.starts_with("pi_")) {
-            let intent: Value = serde_json::from_str(item.json.get())?;
-            if intent["status"] != "succeeded" || intent["metadata"]["sku"].is_null() {
-                plain.insert(Key::new(self.mode, "stripe", Kind::Order, &item.id));
-            }
-        }
-        self.import.standing(&plain).await?.iter().for_each(|order| _ = plain.remove(&order.key));
-        items.retain(|item| !plain.iter().any(|key| key.id == item.id));
+        let order = |item: &Item| Key::new(self.mode, self.api.provider().name, Kind::Order, &item.id);
+        let plain = items.iter().filter(|item| item.is_plain_payment).map(order).collect();
+        let known = self.import.standing(&plain).await?;
+        items.retain(|item| !item.is_plain_payment || known.iter().any(|order| order.key.id == item.id));
         Ok(items)
     }
 
