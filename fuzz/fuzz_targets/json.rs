@@ -1,16 +1,10 @@
-//! The scanner that finds an event's id: it must agree with serde_json on all that is JSON, and survive the rest.
+//! The JSON reader: its scanner and its index must agree with serde_json on all that is JSON, and survive the rest.
 
 #![no_main]
-#![allow(dead_code, reason = "the private modules are taken whole")]
-
-#[path = "../../crates/core/src/json.rs"]
-mod json;
-#[path = "../../crates/core/src/text.rs"]
-mod text;
 
 use std::collections::BTreeMap;
 
-use json::Json;
+use oncehook_core::json::{Document, DocumentError, Json, Node, Value};
 use serde_json::value::RawValue;
 
 const MAX_DEPTH: usize = 32;
@@ -31,11 +25,11 @@ fn walk(json: Json<'_>, oracle: Option<&RawValue>, depth: usize) {
     assert_eq!((is_object, is_array), (oracle.starts_with('{'), oracle.starts_with('[')));
     assert_eq!(json.flag(), serde_json::from_str(oracle).ok());
     if let Ok(expected) = serde_json::from_str::<String>(oracle) {
-        assert_eq!(text, Some(text::lossless(Some(expected), &[])));
+        assert_eq!(text, Some(marked(expected)));
     } else if let Ok(expected) = serde_json::from_str::<BTreeMap<String, &RawValue>>(oracle) {
         assert_eq!(members.len(), expected.len());
         for (key, value) in expected {
-            walk(members[text::lossless(Some(key), &[]).as_bytes()], Some(value), depth + 1);
+            walk(members[marked(key).as_bytes()], Some(value), depth + 1);
         }
     } else if let Ok(expected) = serde_json::from_str::<Vec<&RawValue>>(oracle) {
         assert_eq!(elements.len(), expected.len());
@@ -43,4 +37,35 @@ fn walk(json: Json<'_>, oracle: Option<&RawValue>, depth: usize) {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| walk(Json::new(input), serde_json::from_slice(input).ok(), 0));
+/// The scanner doubles a leading NUL, which otherwise marks text that is not Unicode.
+fn marked(text: String) -> String {
+    if text.starts_with('\0') { format!("\0{text}") } else { text }
+}
+
+fn compare(node: Node<'_>, oracle: &serde_json::Value) {
+    use serde_json::Value as Oracle;
+    match (node.value(), oracle) {
+        (Value::Array, Oracle::Array(items)) => {
+            assert_eq!(node.children().count(), items.len());
+            node.children().zip(items).for_each(|(node, item)| compare(node, item));
+        }
+        (Value::Object, Oracle::Object(members)) => {
+            members.iter().for_each(|(key, value)| compare(node.get(marked(key.clone()).as_bytes()), value));
+        }
+        (Value::Text(text), _) => assert_eq!(Some(text), oracle.as_str().map(str::as_bytes)),
+        (Value::Integer(number), _) => assert_eq!(*oracle, number),
+        (Value::Unsigned(number), _) => assert_eq!(*oracle, number),
+        (Value::Float(number), _) => assert_eq!(*oracle, number),
+        (Value::Bool(flag), _) => assert_eq!(*oracle, flag),
+        (value, _) => assert_eq!((value, oracle), (Value::Null, &Oracle::Null)),
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    walk(Json::new(input), serde_json::from_slice(input).ok(), 0);
+    match (Document::parse(input), serde_json::from_slice(input)) {
+        (Ok(document), Ok(oracle)) => compare(document.root(), &oracle),
+        (Err(error), Ok(_)) => assert_eq!(error, DocumentError::TooManyValues),
+        (_, Err(_)) => {}
+    }
+});

@@ -1,10 +1,17 @@
-//! Finds a few fields in a JSON body without building it.
+//! The JSON reader, for identifying events and for reading them into the ledger.
 //!
-//! A parser would spend longer on the fields that nobody asked for than the HMAC takes, and would give up on bodies
-//! that must still be identified, such as deeply nested ones. Here nested values are only measured, not validated.
+//! It finds where values begin and end, and looks inside a string or a number only when asked. So an oddity in a field
+//! that nobody needs, such as half an emoji or bytes that are not UTF-8, costs nothing. A strict parser would give up on
+//! the whole body, though its provider has signed it and will never send it otherwise.
+//!
+//! [`Json`] finds a few fields and allocates nothing: it skips nested values by counting their brackets. A [`Document`]
+//! indexes every value by the same rules, for a reader that wants many.
+
+mod document;
 
 use std::borrow::Cow;
 
+pub use self::document::{Document, DocumentError, Node, Value};
 use crate::text;
 
 /// The bytes of one JSON value.
@@ -41,10 +48,9 @@ impl<'a> Json<'a> {
     /// Visits an object's members, with their keys unescaped. `None` unless this is one whole object.
     pub fn members(self, mut visit: impl FnMut(Cow<'a, [u8]>, Self)) -> Option<()> {
         self.items(b"{", b"}", |rest| {
-            let (key, rest) = split_value(rest)?;
-            let (value, rest) = split_value(rest.strip_prefix(b":")?)?;
-            let name = key.0.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
-            visit(if name.contains(&b'\\') { key.text()?.into_bytes().into() } else { name.into() }, value);
+            let (key, rest) = split_key(rest.trim_ascii_start())?;
+            let (value, rest) = split_value(rest)?;
+            visit(key, value);
             Some(rest)
         })
     }
@@ -103,10 +109,11 @@ impl<'a> Json<'a> {
 }
 
 /// Splits off the first value, and the space around it.
+#[inline]
 fn split_value(bytes: &[u8]) -> Option<(Json<'_>, &[u8])> {
     let bytes = bytes.trim_ascii_start();
     let length = match bytes.first()? {
-        b'"' => string_length(bytes)?,
+        b'"' => string_length(bytes)?.0,
         b'{' | b'[' => container_length(bytes)?,
         _ => bytes.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count(),
     };
@@ -114,15 +121,33 @@ fn split_value(bytes: &[u8]) -> Option<(Json<'_>, &[u8])> {
     (length > 0).then_some((Json(value), rest.trim_ascii_start()))
 }
 
-fn string_length(bytes: &[u8]) -> Option<usize> {
-    let mut at = 1;
-    loop {
-        match bytes.get(at)? {
-            b'"' => return Some(at + 1),
-            b'\\' => at += 2,
-            _ => at += 1,
+/// Splits off a member's key, unescaped, with the colon and the space after it.
+#[inline(always)]
+fn split_key(bytes: &[u8]) -> Option<(Cow<'_, [u8]>, &[u8])> {
+    let (length, has_escapes) = bytes.starts_with(b"\"").then(|| string_length(bytes))??;
+    let (quoted, rest) = bytes.split_at(length);
+    let key = if has_escapes { Json(quoted).text()?.into_bytes().into() } else { quoted[1..length - 1].into() };
+    Some((key, rest.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start()))
+}
+
+/// The length of the string that `bytes` begin with, quotes included, and whether it has an escape.
+#[inline]
+fn string_length(bytes: &[u8]) -> Option<(usize, bool)> {
+    let (mut at, mut has_escapes) = (1, false);
+    while at < bytes.len() {
+        let word = word_at(bytes, at);
+        let marks = lanes_within(word, b'"', b'"') | lanes_within(word, b'\\', b'\\');
+        if marks == 0 {
+            at += 8;
+            continue;
         }
+        at += marks.trailing_zeros() as usize / 8;
+        if bytes[at] == b'"' {
+            return Some((at + 1, has_escapes));
+        }
+        (at, has_escapes) = (at + 2, true);
     }
+    None
 }
 
 /// Counts brackets outside strings, eight bytes at a time. Between two brackets only the parity of the quotes matters.
@@ -152,6 +177,7 @@ fn container_length(bytes: &[u8]) -> Option<usize> {
     None
 }
 
+/// The eight bytes from `at`, the first in the lowest bits. Those past the end are zero.
 fn word_at(bytes: &[u8], at: usize) -> u64 {
     let rest = &bytes[at..];
     match rest.first_chunk() {
@@ -160,6 +186,7 @@ fn word_at(bytes: &[u8], at: usize) -> u64 {
     }
 }
 
+/// A word that has `byte` in each of its eight places.
 const fn lanes(byte: u8) -> u64 {
     u64::from_le_bytes([byte; 8])
 }
