@@ -157,7 +157,7 @@ async fn only_the_sessions_own_forms_change_anything() {
         assert_eq!(browser.post(grant, &headers, form).await.status, 403);
     }
     assert_eq!(browser.get(&format!("{grant}&{form_token}")).await.status, 404);
-    for wrong in ["through=tomorrow", "through=2020-01-01", "through=9999-12-31", "quantity=0", "quantity=1.5"] {
+    for wrong in ["through=tomorrow", "through=2020-01-01", "through=9999-12-32", "quantity=0", "quantity=1.5"] {
         assert_eq!(browser.post(grant, &[], &format!("{form_token}&{wrong}")).await.status, 400, "{wrong}");
     }
     assert_eq!(browser.post(grant, &[], &"x".repeat(100_000)).await.status, 413);
@@ -166,6 +166,15 @@ async fn only_the_sessions_own_forms_change_anything() {
     let answer = browser.post(&format!("{grant}&mode=test"), &[], &form_token).await;
     assert_eq!(answer.header("location"), "./subject?id=u&done=granted&mode=test");
     assert!(browser.engine.ledger(Some(oncehook::Mode::Test)).has("u", "pro").await.unwrap());
+}
+
+#[tokio::test]
+async fn a_grant_may_last_through_the_last_day_of_the_calendar() {
+    let mut browser = Browser::signed_in().await;
+    let form = format!("{}&through=9999-12-31", browser.form_token().await);
+    assert_eq!(browser.post("grant?id=u&entitlement=pro", &[], &form).await.status, 303);
+    assert!(browser.engine.ledger(None).has("u", "pro").await.unwrap());
+    assert_eq!(browser.get("subject?id=u").await.status, 200);
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ mod notice;
 mod parties;
 pub mod providers;
 mod read;
+mod rfc3339;
 mod state;
 pub mod stories;
 mod time;

@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use oncehook_core::json::{Node, Value};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
-
-use crate::field::{Field, Value};
 
 /// Stripe's objects have about 50 fields, and metadata has at most 50 keys.
 const MAX_FIELDS: usize = 128;
@@ -21,7 +20,7 @@ pub(crate) struct Marks(String);
 
 impl Marks {
     /// The fields that hold something.
-    pub fn of(object: Field) -> Self {
+    pub fn of(object: Node) -> Self {
         let marks = object.children().take(MAX_FIELDS).map(|field| {
             let name = path(0, field);
             (name, digest(field, name))
@@ -30,7 +29,7 @@ impl Marks {
     }
 
     /// The fields that `previous` says changed, as they were before.
-    pub fn before(object: Field, previous: Field) -> Self {
+    pub fn before(object: Node, previous: Node) -> Self {
         Self::encode(previous.children().take(MAX_FIELDS).map(|old| {
             let name = path(0, old);
             (name, digest_before(object.get(old.key()), old, name))
@@ -58,23 +57,24 @@ impl Marks {
     }
 }
 
-fn path(parent: u64, child: Field) -> u64 {
-    hash(child.key().as_bytes(), parent)
+fn path(parent: u64, child: Node) -> u64 {
+    hash(child.key(), parent)
 }
 
-fn digest(json: Field, at: u64) -> u64 {
+fn digest(json: Node, at: u64) -> u64 {
     match json.value() {
-        Value::Null | Value::Bool(false) => 0,
+        Value::Null | Value::Bool(false) | Value::Other => 0,
         Value::Bool(true) => hash(&[], at),
         Value::Integer(number) => hash(&number.to_le_bytes(), at),
+        Value::Unsigned(number) => hash(number.to_string().as_bytes(), at),
         Value::Float(number) => hash(&number.to_le_bytes(), at),
-        Value::Text(text) => hash(text.as_bytes(), at),
-        Value::Array(_) => json
+        Value::Text(text) => hash(text, at),
+        Value::Array => json
             .children()
             .zip(1..)
             .map(|(item, place)| digest(item, at.wrapping_add(place)))
             .fold(0, u64::wrapping_add),
-        Value::Object(_) => {
+        Value::Object => {
             let filled = json.children().filter(|child| !child.is_null());
             filled.map(|child| digest(child, path(at, child))).fold(0, u64::wrapping_add)
         }
@@ -82,8 +82,8 @@ fn digest(json: Field, at: u64) -> u64 {
 }
 
 /// Stripe gives a changed object in part, but an array, a plain value or an object that was empty in whole.
-fn digest_before(new: Field, old: Field, at: u64) -> u64 {
-    if !(new.is_object() && old.is_object() && old.children().next().is_some()) {
+fn digest_before(new: Node, old: Node, at: u64) -> u64 {
+    if !(new.value() == Value::Object && old.value() == Value::Object && old.children().next().is_some()) {
         return digest(old, at);
     }
     old.children().take(MAX_FIELDS).fold(digest(new, at), |sum, old| {

@@ -1,14 +1,15 @@
 //! From payloads to facts: what the providers' readers share.
 
 use jiff::Timestamp;
+use oncehook_core::json::Document;
 use oncehook_core::{Event, Mode};
 
 use crate::fact::{Change, Fact};
-use crate::field::{Document, Field};
+use crate::field::Field;
 use crate::fold::Checkout;
 use crate::fold::connect::AccountFact;
 use crate::fold::order::{Effect, OrderFact, Payment, Reversal};
-use crate::fold::subscription::{SubscriptionFact, Terms};
+use crate::fold::subscription::{Access, SubscriptionFact, Terms};
 use crate::key::{Key, Kind, MAX_ID, is_id};
 use crate::providers::{self, BillingProvider};
 use crate::time;
@@ -97,7 +98,8 @@ impl<'a> Reader<'a> {
 
     fn run(mut self, bytes: &[u8]) -> Reading {
         let read = self.provider.read;
-        let outcome = Document::parse(bytes).map_err(Unreadable).and_then(|document| read(&mut self, document.root()));
+        let document = Document::parse(bytes).map_err(|error| Unreadable(error.to_string()));
+        let outcome = document.and_then(|document| read(&mut self, Field(document.root())));
         if let Err(Unreadable(cause)) = outcome {
             self.reading.facts.clear();
             self.reading.warning = Some(format!("{cause}, so the ledger is unchanged"));
@@ -187,6 +189,27 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// When a subscription's access ends, if `field` says. `time` reads it in the provider's notation.
+    ///
+    /// Taking an unreadable deadline for none would grant for ever, so such a payload is refused. One that takes access
+    /// away is still used, with a warning: refusing it would leave the access in place.
+    pub fn deadline<'f>(
+        &mut self,
+        field: Field<'f>,
+        time: fn(Field<'f>) -> Option<i64>,
+        access: Access,
+    ) -> Read<Option<i64>> {
+        let until = time(field);
+        if until.is_none() && !field.is_null() {
+            let cause = format!("`{}` is no time that can be read", field.name());
+            if access == Access::Yes {
+                return Err(Unreadable(cause));
+            }
+            self.reading.warning = Some(cause);
+        }
+        Ok(until)
+    }
+
     /// The subject that metadata or custom data names.
     pub fn subject(&mut self, metadata: Field) -> Option<String> {
         self.subject_keys.iter().find_map(|key| self.subject_in(metadata.get(key)))
@@ -194,10 +217,9 @@ impl<'a> Reader<'a> {
 
     pub fn subject_in(&mut self, value: Field) -> Option<String> {
         let subject = value.id();
-        let blank = value.is_null() || matches!(value.value(), crate::field::Value::Text(text) if text.is_empty());
-        if subject.is_none() && !blank {
-            let rule = format!("a subject is text or a number, of at most {MAX_ID} bytes and with no NUL");
-            self.reading.warning = Some(format!("`{}` names no owner: {rule}", value.key()));
+        if subject.is_none() && !value.is_blank() {
+            let rule = format!("a subject is Unicode text or a number, of at most {MAX_ID} bytes and with no NUL");
+            self.reading.warning = Some(format!("`{}` names no owner: {rule}", value.name()));
         }
         self.reading.subjects.extend(subject.clone());
         subject

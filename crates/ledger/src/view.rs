@@ -221,7 +221,7 @@ shown! {
     #[serde(deny_unknown_fields)]
     pub struct Grant {
         /// When it ends; null for never. It must be given, so that a slip cannot grant for ever.
-        #[serde(deserialize_with = "Option::deserialize")]
+        #[serde(deserialize_with = "crate::rfc3339::optional")]
         #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
         pub until: Option<Timestamp>,
         /// Its seats; 1 if left out.

@@ -77,6 +77,10 @@ test("the app grants, expects, links and reads accounts", async (t) => {
   const billing = make(t);
   await billing.grant("ws_1", "pro", { until: new Date("2999-01-01"), quantity: 3 });
   assert.deepEqual((await billing.subject("ws_1")).entitlements.pro, { until: "2999-01-01T00:00:00Z", quantity: 3 });
+  for (const until of ["9999-12-31T23:59:59Z", new Date(8.64e15)]) {
+    await billing.grant("ws_1", "pro", { until });
+    assert.match((await billing.subject("ws_1")).entitlements.pro.until, /^9\d{3}-/);
+  }
   await billing.revoke("ws_1", "pro");
   assert.equal(await billing.has("ws_1", "pro"), false);
 

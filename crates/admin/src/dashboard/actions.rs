@@ -65,7 +65,10 @@ pub async fn run(visit: &Visit) -> Result<Response> {
 fn grant(visit: &Visit) -> Result<Grant> {
     let quantity = visit.typed("quantity").map_or(Ok(1), |text| text.parse());
     let quantity = quantity.map_err(|_| ApiError::invalid("The quantity must be a whole number."))?;
-    let end_of = |day: &str| Offset::UTC.to_timestamp(day.parse::<Date>().ok()?.tomorrow().ok()?.into()).ok();
+    // The last days of the year 9999 end later than a `Timestamp` reaches.
+    let end =
+        |day: Date| day.tomorrow().and_then(|next| Offset::UTC.to_timestamp(next.into())).unwrap_or(Timestamp::MAX);
+    let end_of = |day: &str| day.parse().ok().map(end);
     let refusal = || ApiError::invalid("The last day must be a date such as 2030-12-31, and not in the past.");
     let until =
         visit.typed("through").map(|day| end_of(&day).filter(|end| *end > Timestamp::now()).ok_or_else(refusal));

@@ -87,6 +87,9 @@ fn writes_reach_the_ledger_in_their_own_mode() {
     let held = server.get(&format!("{subject}?mode=test"));
     assert_eq!((&held["subject"], &held["entitlements"]["pro"]["quantity"]), (&json!("org/7 é"), &json!(3)));
     assert_eq!(server.get(subject)["entitlements"], json!({}));
+    let far_off = r#"{"until": "9999-12-31T23:59:59Z"}"#;
+    assert_eq!(server.api(&format!("PUT {subject}/grants/pro?mode=test"), far_off).status, 200);
+    assert!(server.get(&format!("{subject}?mode=test"))["entitlements"]["pro"]["until"].as_str() > Some("9000"));
     for _ in 0..2 {
         assert_eq!(server.api(&format!("DELETE {subject}/grants/pro?mode=test"), "").status, 200);
     }

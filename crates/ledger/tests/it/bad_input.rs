@@ -2,7 +2,7 @@
 
 use oncehook_core::{Event, Mode::Live};
 use oncehook_ledger::stories::{Options, Story};
-use oncehook_ledger::{Billing, Fact, Grant, PROVIDERS, Rules, read};
+use oncehook_ledger::{Billing, Fact, Grant, Kind, PROVIDERS, Rules, read};
 use serde_json::{Value, json};
 
 use crate::ledger::*;
@@ -55,6 +55,38 @@ fn what_cannot_be_read_changes_nothing_and_says_why() {
     let reading = read(&subscription("created", 0, json!({"id": "a\0"})).on_account("acct").event(), &[]);
     assert!(reading.facts.is_empty() && reading.warning.unwrap().contains("data.object.id"));
     assert_eq!(read(&Event { raw: "{".into(), ..event("github", &Value::Null) }, &[]).warning, None);
+}
+
+/// The event, with `"?"` in its body replaced by these bytes.
+fn with_bytes(event: Event, bytes: &[u8]) -> Event {
+    let (before, after) = str::from_utf8(&event.raw).unwrap().split_once("\"?\"").unwrap();
+    Event { raw: [before.as_bytes(), bytes, after.as_bytes()].concat().into(), ..event.clone() }
+}
+
+#[test]
+fn an_oddity_in_a_field_that_is_not_needed_costs_nothing() {
+    let (note, period) = (json!({"note": {"text": "?"}}), (0, RENEWAL));
+    for step in [
+        subscription("created", 0, note.clone()),
+        lemon("subscription_created", "1", 0, "u", note.clone()),
+        paddle("subscription.created", 0, note.clone()),
+        polar("subscription.created", 0, note.clone()),
+        store("INITIAL_PURCHASE", 0, period, note.clone()),
+    ] {
+        for odd in [&br#""Team \ud83d""#[..], b"\"\xff\"", b"1e999"] {
+            assert_eq!(Ledger::new().send(&Step::Event(with_bytes(step.event(), odd))).holds("u"), json!({"pro": 1}));
+        }
+    }
+}
+
+#[test]
+fn broken_text_is_repaired_to_be_shown_but_never_to_be_a_key() {
+    let order = with_bytes(paid(json!({"customer_details": {"email": "?"}})).event(), b"\"a\xff@example.com\"");
+    let shown = Ledger::new().send(&Step::Event(order)).view("stripe", Kind::Order, "pi");
+    assert_eq!(shown["email"], "a\u{fffd}@example.com");
+    let owned = with_bytes(subscription("created", 0, json!({"metadata": {"subject": "?"}})).event(), br#""u\ud83d""#);
+    let reading = read(&owned, &["subject".into()]);
+    assert!(reading.subjects.is_empty() && reading.warning.unwrap().contains("`subject` names no owner"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod bad_input;
 mod catalog;
 mod connect;
+mod deadlines;
 mod fetches;
 mod histories;
 mod ledger;

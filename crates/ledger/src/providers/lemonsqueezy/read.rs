@@ -37,7 +37,7 @@ pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
         order(reader, &id, &status, attributes)?;
         (Kind::Order, checkout.map(OrderFact::CheckedOut).map(Change::Order))
     } else {
-        subscription(reader, &id, status, name, attributes);
+        subscription(reader, &id, status, name, attributes)?;
         (Kind::Subscription, checkout.map(SubscriptionFact::CheckedOut).map(Change::Subscription))
     };
     if let Some(change) = owned {
@@ -46,8 +46,9 @@ pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
     Ok(())
 }
 
-fn subscription(reader: &mut Reader, id: &str, status: String, name: &str, attributes: Field) {
-    let until = attributes.get("ends_at").date().filter(|_| status == "cancelled");
+fn subscription(reader: &mut Reader, id: &str, status: String, name: &str, attributes: Field) -> Read {
+    let ends_at = if status == "cancelled" { attributes.get("ends_at") } else { Field::default() };
+    let until = reader.deadline(ends_at, Field::date, Access::Yes)?;
     let access = match status.as_str() {
         "active" | "on_trial" => Access::Yes,
         "paused" if attributes.get("pause").get("mode").str() == "free" => Access::Yes,
@@ -80,6 +81,7 @@ fn subscription(reader: &mut Reader, id: &str, status: String, name: &str, attri
     if let Some(order) = attributes.get("order_id").id() {
         reader.order(&order, OrderFact::Recurring);
     }
+    Ok(())
 }
 
 fn order(reader: &mut Reader, id: &str, status: &str, attributes: Field) -> Read {

@@ -31,12 +31,17 @@ fn ids(item: Field) -> Vec<String> {
 }
 
 fn subscription(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
-    let change = data.get("scheduled_change");
+    let (access, change) = (Access::of(&status), data.get("scheduled_change"));
+    let ends = matches!(change.get("action").str(), "cancel" | "pause");
     let item = |item: Field| Item { ids: ids(item), quantity: item.get("quantity").quantity().unwrap_or(1) };
     let terms = Terms {
-        access: Access::of(&status),
+        access,
         status,
-        until: change.get("effective_at").date().filter(|_| matches!(change.get("action").str(), "cancel" | "pause")),
+        until: reader.deadline(
+            if ends { change.get("effective_at") } else { Field::default() },
+            Field::date,
+            access,
+        )?,
         renews: data.get("next_billed_at").date(),
         items: data.get("items").children().take(MAX_ITEMS).map(item).collect(),
         subject: reader.subject(data.get("custom_data")),

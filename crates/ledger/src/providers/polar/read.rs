@@ -42,7 +42,9 @@ fn subject(reader: &mut Reader, data: Field) -> Option<String> {
 
 fn subscription(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     let (access, period_end) = (Access::of(&status), data.get("current_period_end").date());
-    let until = data.get("ends_at").date().or(period_end.filter(|_| data.get("cancel_at_period_end").is_true()));
+    let cancels = data.get("cancel_at_period_end").is_true();
+    let ends_at = data.get("ends_at").or(if cancels { data.get("current_period_end") } else { Field::default() });
+    let until = reader.deadline(ends_at, Field::date, access)?;
     let terms = Terms {
         access,
         status,

@@ -6,7 +6,7 @@ use crate::fact::Change;
 use crate::field::Field;
 use crate::fold::app_store::{Action, MAX_USERS, StoreEvent, add_users};
 use crate::fold::customer::{CustomerFact, Move};
-use crate::fold::subscription::SubscriptionFact;
+use crate::fold::subscription::{Access, SubscriptionFact};
 use crate::key::{self, Kind};
 use crate::read::{MAX_ITEMS, Read, Reader, need};
 use crate::time::DAY;
@@ -41,9 +41,10 @@ pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
         }
     };
     let (at, id) = (at()?, need(id, "event.original_transaction_id")?);
-    let expiration = event.get("expiration_at_ms");
-    let expires =
-        if expiration.is_null() { None } else { Some(need(expiration.unix_millis(), "event.expiration_at_ms")?) };
+    let access = if matches!(action, Action::Refunded | Action::Expired) { Access::No } else { Access::Yes };
+    let expires = reader.deadline(event.get("expiration_at_ms"), Field::unix_millis, access)?;
+    // Without its grace period, a purchase still ends at its expiry.
+    let grace = reader.deadline(event.get("grace_period_expiration_at_ms"), Field::unix_millis, Access::No)?;
     let entitlements = event.get("entitlement_ids").children().take(MAX_ITEMS).filter_map(Field::id);
     let named = [event.get("app_user_id"), event.get("original_app_user_id")];
     let event = StoreEvent {
@@ -52,7 +53,7 @@ pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
         action,
         transaction,
         expires: if temporary { Some(expires.unwrap_or(i64::MAX).min(at + DAY)) } else { expires },
-        grace: event.get("grace_period_expiration_at_ms").unix_millis(),
+        grace,
         trial: event.get("period_type").str() == "TRIAL",
         product: event.get("product_id").id(),
         entitlements: entitlements.filter(|name| key::is_name(name)).collect(),

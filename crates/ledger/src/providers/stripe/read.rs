@@ -145,7 +145,7 @@ fn chained<T: Default + PartialEq>(reader: &Reader, object: Object, value: T) ->
         "created" => rank::CREATED,
         _ => 0,
     };
-    let (marks, before) = (Marks::of(object.json), Marks::before(object.json, object.previous));
+    let (marks, before) = (Marks::of(object.json.0), Marks::before(object.json.0, object.previous.0));
     Snapshot { rank, marks, before, ..reader.snapshot(value) }
 }
 
@@ -161,11 +161,19 @@ fn subscription(reader: &mut Reader, id: &str, object: Object) -> Read {
     };
     let period_end = |of: Field| of.get("current_period_end").unix_seconds();
     let period_end = period_end(json).or_else(|| listed().filter_map(period_end).min());
-    let until =
-        json.get("cancel_at").unix_seconds().or(period_end.filter(|_| json.get("cancel_at_period_end").is_true()));
+    let access = Access::of(&status);
+    let mut until = reader.deadline(json.get("cancel_at"), Field::unix_seconds, access)?;
+    if until.is_none() && json.get("cancel_at_period_end").is_true() {
+        // Any period that can be read will do. Only if none can is one of them at fault.
+        let stated = [json].into_iter().chain(listed()).map(|of| of.get("current_period_end")).reduce(Field::or);
+        until = match period_end {
+            None => reader.deadline(stated.unwrap_or_default(), Field::unix_seconds, access)?,
+            known => known,
+        };
+    }
     let ended = matches!(status.as_str(), "canceled" | "incomplete_expired");
     let terms = Terms {
-        access: Access::of(&status),
+        access,
         status,
         until,
         renews: period_end.filter(|end| !ended && until.is_none_or(|until| until > *end)),
