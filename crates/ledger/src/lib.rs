@@ -26,6 +26,8 @@ mod state;
 pub mod stories;
 mod time;
 mod timeline;
+#[cfg(test)]
+mod typescript;
 mod view;
 
 pub use apply::{ApplyError, Attention, Changes, Link, Objects, Row, apply, restate};

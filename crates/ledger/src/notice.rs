@@ -8,22 +8,47 @@ use crate::state::{Body, State};
 use crate::stored::to_json;
 use crate::view::{Account, Order, Payout, Subscription};
 
-/// Every type of notice.
-pub const NOTICE_TYPES: [&str; 13] = [
-    "entitlement.granted",
-    "entitlement.revoked",
-    "entitlement.updated",
-    "order.paid",
-    "order.held",
-    "order.failed",
-    "order.refunded",
-    "order.disputed",
-    "order.updated",
-    "subscription.unmatched",
-    "account.updated",
-    "payout.paid",
-    "payout.failed",
-];
+/// Declares each type of notice: when it is sent, and the type of its data.
+macro_rules! notices {
+    ($(#[doc = $about:literal] $kind:literal: $data:ident,)*) => {
+        /// Every type of notice.
+        ///
+        $(#[doc = concat!("- `", $kind, "`:", $about)])*
+        pub const NOTICE_TYPES: [&str; [$($kind),*].len()] = [$($kind),*];
+
+        #[cfg(test)]
+        pub(crate) const NOTICES: [(&str, &str, &str); NOTICE_TYPES.len()] = [$(($kind, $about, stringify!($data))),*];
+    };
+}
+
+notices! {
+    /// A subject gained an entitlement.
+    "entitlement.granted": EntitlementChange,
+    /// A subject lost an entitlement.
+    "entitlement.revoked": EntitlementChange,
+    /// Its quantity changed.
+    "entitlement.updated": EntitlementChange,
+    /// The first time that an order is `paid`, and never again: fulfil on this.
+    "order.paid": Order,
+    /// It was paid, but not as it should be.
+    "order.held": Order,
+    /// A delayed payment failed, or the checkout expired.
+    "order.failed": Order,
+    /// It was refunded in full.
+    "order.refunded": Order,
+    /// A dispute is open or lost.
+    "order.disputed": Order,
+    /// After `order.paid`: it is `paid` again, partly refunded, or has a new owner.
+    "order.updated": Order,
+    /// A subscription with access matches no product.
+    "subscription.unmatched": Subscription,
+    /// A connected account changed.
+    "account.updated": Account,
+    /// A payout was paid.
+    "payout.paid": Payout,
+    /// A payout failed.
+    "payout.failed": Payout,
+}
 
 /// A notice, ready to queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,6 +99,7 @@ pub enum NoticeData {
 /// A subject gained or lost an entitlement, or its quantity changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct EntitlementChange {
     /// Who holds it.
     pub subject: String,

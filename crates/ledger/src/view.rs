@@ -13,6 +13,7 @@ macro_rules! shown {
     ($($item:item)*) => {$(
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+        #[cfg_attr(test, derive(ts_rs::TS))]
         $item
     )*};
 }
@@ -21,6 +22,7 @@ shown! {
     /// A subscription, or any RevenueCat purchase.
     pub struct Subscription {
         /// Who bills it.
+        #[cfg_attr(test, ts(type = "BillingProvider"))]
         pub provider: String,
         /// The provider's id.
         pub id: String,
@@ -38,9 +40,11 @@ shown! {
         pub access: bool,
         /// When its access ends; null if that is open.
         #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+        #[cfg_attr(test, ts(type = "string | null"))]
         pub until: Option<Timestamp>,
         /// When it is next billed.
         #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+        #[cfg_attr(test, ts(type = "string | null"))]
         pub renews_at: Option<Timestamp>,
         /// The catalog's names for its items.
         pub products: Vec<String>,
@@ -87,6 +91,7 @@ shown! {
     /// A one-time purchase.
     pub struct Order {
         /// Who billed it.
+        #[cfg_attr(test, ts(type = "BillingProvider"))]
         pub provider: String,
         /// The provider's id; for Stripe, the PaymentIntent's once known.
         pub id: String,
@@ -100,7 +105,7 @@ shown! {
         pub reference: Option<String>,
         /// The buyer's email address.
         pub email: Option<String>,
-        /// Where it stands.
+        /// Where it stands. Only `paid` grants.
         pub status: OrderStatus,
         /// Why it is held.
         pub reason: Option<HoldReason>,
@@ -132,14 +137,15 @@ shown! {
         pub details_submitted: bool,
         /// What Stripe needs from it now.
         pub requirements_due: Vec<String>,
-        /// Its newest payouts.
+        /// Its newest 100 payouts.
         #[serde(default)]
         pub payouts: Vec<Payout>,
-        /// The newest transfers to it.
+        /// The newest 100 transfers to it.
         #[serde(default)]
         pub transfers: Vec<Transfer>,
         /// The sum of its payouts that are now `paid`, by currency.
         #[serde(default)]
+        #[cfg_attr(test, ts(type = "Record<string, number>"))]
         pub paid_out: BTreeMap<String, i64>,
     }
 
@@ -177,14 +183,16 @@ shown! {
     pub struct Subject {
         /// The app's own id.
         pub subject: String,
-        /// Whose purchases these are.
+        /// Whether these are live or test purchases.
         #[cfg_attr(feature = "openapi", schema(value_type = String))]
+        #[cfg_attr(test, ts(type = "Mode"))]
         pub mode: Mode,
         /// What it holds now, by name.
+        #[cfg_attr(test, ts(type = "Partial<Record<string, Entitlement>>"))]
         pub entitlements: BTreeMap<String, Entitlement>,
-        /// Its newest subscriptions.
+        /// Its newest 100 subscriptions.
         pub subscriptions: Vec<Subscription>,
-        /// Its newest orders.
+        /// Its newest 100 orders.
         pub orders: Vec<Order>,
     }
 
@@ -193,6 +201,7 @@ shown! {
     pub struct Entitlement {
         /// The latest deadline; null if any grant is open-ended.
         #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+        #[cfg_attr(test, ts(type = "string | null"))]
         pub until: Option<Timestamp>,
         /// The sum of the seats.
         pub quantity: i64,
@@ -201,6 +210,7 @@ shown! {
     /// What the app says that an order must be.
     #[derive(Default, PartialOrd, Ord)]
     #[serde(deny_unknown_fields)]
+    #[cfg_attr(test, ts(optional_fields))]
     pub struct Expectation {
         /// Its owner.
         pub subject: String,
@@ -223,9 +233,11 @@ shown! {
         /// When it ends; null for never. It must be given, so that a slip cannot grant for ever.
         #[serde(deserialize_with = "crate::rfc3339::optional")]
         #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+        #[cfg_attr(test, ts(type = "Date | string | null"))]
         pub until: Option<Timestamp>,
         /// Its seats; 1 if left out.
         #[serde(default = "one")]
+        #[cfg_attr(test, ts(as = "Option<i64>", optional))]
         pub quantity: i64,
     }
 }

@@ -1,7 +1,5 @@
 export { type Billing, type BillingOptions, oncehook } from "./billing.js";
 export { type ErrorCode, OncehookError } from "./errors.js";
-export type { Context, Handler, Tasks, WebhookEvent } from "./handlers.js";
-export type { Route } from "./http.js";
 export type {
   Account,
   BillingProvider,
@@ -9,18 +7,16 @@ export type {
   EntitlementChange,
   Expectation,
   Grant,
-  Ledger,
-  NoticeContext,
-  NoticeHandlers,
   Notices,
   Order,
   Payout,
-  Product,
   Subject,
   Subscription,
   Transfer,
-  WaitOptions,
-} from "./ledger.js";
+} from "./generated/ledger.js";
+export type { Context, Handler, Tasks, WebhookEvent } from "./handlers.js";
+export type { Route } from "./http.js";
+export type { Ledger, NoticeContext, NoticeHandlers, Product, WaitOptions } from "./ledger.js";
 export * from "./providers.js";
 export type { IdempotencyStore } from "./stores.js";
 export {

@@ -1,3 +1,5 @@
+export * from "./generated/schemes.js";
+
 /** Whether an event or a purchase concerns real money. */
 export type Mode = "live" | "test";
 
@@ -45,46 +47,6 @@ export interface Provider<Payload = Untyped> {
   /** Only carries the payload's type. */
   readonly __payload?: Payload;
 }
-
-function scheme<Options extends ProviderOptions = ProviderOptions>(name: string) {
-  return <Payload = Untyped>(options: Options): Provider<Payload> => ({
-    name,
-    settings: () => ({ ...options, provider: name }),
-  });
-}
-
-/** Stripe: platform, Connect and thin events. The secret is the endpoint's `whsec_…` signing secret. */
-export const stripe = scheme("stripe");
-/** Lemon Squeezy. Its events have no id, so they are identified by a digest of what they say. */
-export const lemonsqueezy = scheme("lemonsqueezy");
-/** RevenueCat. The secret is the `Authorization` value, accepted with or without `Bearer `. */
-export const revenuecat = scheme("revenuecat");
-/** Paddle Billing. Its events do not say whether they are real, so `mode` does. */
-export const paddle = scheme<ProviderOptions & { mode: Mode }>("paddle");
-/** Polar. Its events do not say whether they are real, so `mode` does. */
-export const polar = scheme<ProviderOptions & { mode: Mode }>("polar");
-/** Any sender of Standard Webhooks with a symmetric `whsec_…` secret, an oncehook server among them. */
-export const standardWebhooks = scheme("standard-webhooks");
-/** Any sender that uses Svix. */
-export const svix = scheme("svix");
-/** Clerk. */
-export const clerk = scheme("clerk");
-/** Resend. */
-export const resend = scheme("resend");
-/** GitHub. Its id and type are outside the signature. */
-export const github = scheme("github");
-/** Shopify. The secret is the app's client secret. Its id, topic and shop are outside the signature. */
-export const shopify = scheme("shopify");
-/** Slack, with its URL handshake. The secret is the app's signing secret. */
-export const slack = scheme("slack");
-/** Square. `url` is the subscription's notification URL, exactly as Square has it. */
-export const square = scheme<ProviderOptions & { url: string }>("square");
-/** Razorpay. Its id is outside the signature. */
-export const razorpay = scheme("razorpay");
-/** Mollie's signed webhooks. */
-export const mollie = scheme("mollie");
-/** Linear. Its id is outside the signature. */
-export const linear = scheme("linear");
 
 /** Any sender that puts an HMAC of the body in one header. */
 export function hmac<Payload = Untyped>(options: HmacOptions): Provider<Payload> {

@@ -2,6 +2,7 @@
 
 import { host } from "#host";
 import { result, rethrow } from "./errors.js";
+import type { StoryName } from "./generated/ledger.js";
 import { call } from "./host.js";
 import { sourceSettings } from "./options.js";
 import type { Mode, Provider } from "./providers.js";
@@ -33,12 +34,7 @@ export async function signedRequest(
   return new Request(url, { method: "POST", headers, body: body as BodyInit });
 }
 
-/**
- * Every billing provider has the first four. Stripe and Paddle have `dispute`, all but RevenueCat `past_due`, Stripe
- * `seller` (a connected account and its payout), and RevenueCat `transfer`.
- */
-export type StoryName =
-  "subscription" | "cancellation" | "order" | "refund" | "dispute" | "past_due" | "seller" | "transfer";
+export type { StoryName };
 
 export interface StoryOptions {
   /** The buyer. Left out, the purchase has no owner. */

@@ -116,7 +116,7 @@ providers! {
     Paddle("paddle", mode: Mode);
     /// Polar, with either form of its secrets. Its events do not say whether they are real, so `mode` does.
     Polar("polar", mode: Mode);
-    /// Any sender of Standard Webhooks with a symmetric `whsec_…` secret.
+    /// Any sender of Standard Webhooks with a symmetric `whsec_…` secret, an oncehook server among them.
     StandardWebhooks("standard-webhooks");
     /// Any sender that uses Svix.
     Svix("svix");

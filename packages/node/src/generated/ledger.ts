@@ -1,0 +1,244 @@
+// Generated from Rust by `cargo test -p oncehook-ledger --lib`. Do not edit.
+
+import type { Mode } from "../providers.js";
+
+/** The providers whose events the ledger reads. */
+export type BillingProvider = "stripe" | "lemonsqueezy" | "revenuecat" | "paddle" | "polar";
+
+/** The ids that each provider knows a product by. */
+export interface ProviderIds {
+  /** Each a price id, product id, lookup key or payment link. */
+  stripe?: readonly string[];
+  /** Each a variant id. */
+  lemonsqueezy?: readonly (string | number)[];
+  /** Each a product id. */
+  revenuecat?: readonly string[];
+  /** Each a price or product id. */
+  paddle?: readonly string[];
+  /** Each a product id. */
+  polar?: readonly string[];
+}
+
+/** Whatever the app bills, with what it holds and why. */
+export interface Subject {
+  /** The app's own id. */
+  subject: string;
+  /** Whether these are live or test purchases. */
+  mode: Mode;
+  /** What it holds now, by name. */
+  entitlements: Partial<Record<string, Entitlement>>;
+  /** Its newest 100 subscriptions. */
+  subscriptions: Array<Subscription>;
+  /** Its newest 100 orders. */
+  orders: Array<Order>;
+}
+
+/** A right that a subject holds. */
+export interface Entitlement {
+  /** The latest deadline; null if any grant is open-ended. */
+  until: string | null;
+  /** The sum of the seats. */
+  quantity: number;
+}
+
+/** A subscription, or any RevenueCat purchase. */
+export interface Subscription {
+  /** Who bills it. */
+  provider: BillingProvider;
+  /** The provider's id. */
+  id: string;
+  /** Its owner, once known. */
+  subject: string | null;
+  /** All its owners: only a RevenueCat user's aliases make more than one. */
+  subjects: Array<string>;
+  /** The provider's customer id. */
+  customer: string | null;
+  /** The connected account that it is on. */
+  account: string | null;
+  /** The provider's word for its state. */
+  status: string;
+  /** Whether it gives access now. */
+  access: boolean;
+  /** When its access ends; null if that is open. */
+  until: string | null;
+  /** When it is next billed. */
+  renews_at: string | null;
+  /** The catalog's names for its items. */
+  products: Array<string>;
+  /** Its seats. */
+  quantity: number;
+  /** Its newest events do not say which of them came last. */
+  ambiguous: boolean;
+  /** It is three days past its renewal with no news: an event was missed. */
+  stale: boolean;
+}
+
+/** A one-time purchase. */
+export interface Order {
+  /** Who billed it. */
+  provider: BillingProvider;
+  /** The provider's id; for Stripe, the PaymentIntent's once known. */
+  id: string;
+  /** Its owner, once known. */
+  subject: string | null;
+  /** The provider's customer id. */
+  customer: string | null;
+  /** The connected account that it was paid on. */
+  account: string | null;
+  /** The reference in its expectation. */
+  reference: string | null;
+  /** The buyer's email address. */
+  email: string | null;
+  /** Where it stands. Only `paid` grants. */
+  status: OrderStatus;
+  /** Why it is held. */
+  reason: HoldReason | null;
+  /** The catalog's names for what was bought. */
+  products: Array<string>;
+  /** How many units were bought. */
+  quantity: number;
+  /** The total paid, in minor units. */
+  amount: number;
+  /** The currency of `amount` and `refunded`. */
+  currency: string;
+  /** How much was refunded. */
+  refunded: number;
+}
+
+/** Where a one-time purchase stands. */
+export type OrderStatus = "pending" | "failed" | "paid" | "held" | "disputed" | "refunded";
+
+/** Why an order is held. */
+export type HoldReason = "account_mismatch" | "unknown_product" | "currency_mismatch" | "amount_mismatch";
+
+/** A Stripe connected account. */
+export interface Account {
+  /** Stripe's id. */
+  id: string;
+  /** The subject in its metadata. */
+  subject: string | null;
+  /** False once it has deauthorized the platform. */
+  connected: boolean;
+  /** Whether it can take payments. */
+  charges_enabled: boolean;
+  /** Whether it can be paid out. */
+  payouts_enabled: boolean;
+  /** Whether it has finished onboarding. */
+  details_submitted: boolean;
+  /** What Stripe needs from it now. */
+  requirements_due: Array<string>;
+  /** Its newest 100 payouts. */
+  payouts: Array<Payout>;
+  /** The newest 100 transfers to it. */
+  transfers: Array<Transfer>;
+  /** The sum of its payouts that are now `paid`, by currency. */
+  paid_out: Record<string, number>;
+}
+
+/** Money sent from a Stripe balance to a bank. */
+export interface Payout {
+  /** Stripe's id. */
+  id: string;
+  /** The connected account; null for the platform's own. */
+  account: string | null;
+  /** Stripe's word for its state. */
+  status: string;
+  /** In minor units. */
+  amount: number;
+  /** The currency of `amount`. */
+  currency: string;
+  /** Stripe's failure code. */
+  failure: string | null;
+}
+
+/** Money moved to a connected account. */
+export interface Transfer {
+  /** Stripe's id. */
+  id: string;
+  /** Its destination. */
+  account: string | null;
+  /** In minor units. */
+  amount: number;
+  /** The currency of `amount` and `reversed`. */
+  currency: string;
+  /** How much was taken back. */
+  reversed: number;
+}
+
+/** What the app says that an order must be. */
+export interface Expectation {
+  /** Its owner. */
+  subject: string;
+  /** Its list price in minor units, before discounts and added tax. */
+  amount: number;
+  /** The currency of `amount`. */
+  currency: string;
+  /** The catalog product that it grants. */
+  product?: string;
+  /** The connected account of a direct charge. */
+  account?: string;
+  /** The app's own note, such as a cart id. */
+  reference?: string;
+}
+
+/** An entitlement given by hand. */
+export interface Grant {
+  /** When it ends; null for never. It must be given, so that a slip cannot grant for ever. */
+  until: Date | string | null;
+  /** Its seats; 1 if left out. */
+  quantity?: number;
+}
+
+/** A subject gained or lost an entitlement, or its quantity changed. */
+export interface EntitlementChange {
+  /** Who holds it. */
+  subject: string;
+  /** Its name. */
+  entitlement: string;
+  /** The seats now held; 0 once revoked. */
+  quantity: number;
+}
+
+/** What each type of notice is about. */
+export interface Notices {
+  /** A subject gained an entitlement. */
+  "entitlement.granted": EntitlementChange;
+  /** A subject lost an entitlement. */
+  "entitlement.revoked": EntitlementChange;
+  /** Its quantity changed. */
+  "entitlement.updated": EntitlementChange;
+  /** The first time that an order is `paid`, and never again: fulfil on this. */
+  "order.paid": Order;
+  /** It was paid, but not as it should be. */
+  "order.held": Order;
+  /** A delayed payment failed, or the checkout expired. */
+  "order.failed": Order;
+  /** It was refunded in full. */
+  "order.refunded": Order;
+  /** A dispute is open or lost. */
+  "order.disputed": Order;
+  /** After `order.paid`: it is `paid` again, partly refunded, or has a new owner. */
+  "order.updated": Order;
+  /** A subscription with access matches no product. */
+  "subscription.unmatched": Subscription;
+  /** A connected account changed. */
+  "account.updated": Omit<Account, "payouts" | "transfers" | "paid_out">;
+  /** A payout was paid. */
+  "payout.paid": Payout;
+  /** A payout failed. */
+  "payout.failed": Payout;
+}
+
+/**
+ * The built-in stories.
+ *
+ * - `subscription`: A subscription starts (Stripe, Lemon Squeezy, RevenueCat, Paddle and Polar).
+ * - `cancellation`: A subscription starts, is cancelled and ends (Stripe, Lemon Squeezy, RevenueCat, Paddle and Polar).
+ * - `order`: A one-time purchase is paid (Stripe, Lemon Squeezy, RevenueCat, Paddle and Polar).
+ * - `refund`: A one-time purchase is paid, then refunded in full (Stripe, Lemon Squeezy, RevenueCat, Paddle and Polar).
+ * - `dispute`: A one-time purchase is paid, then disputed (Stripe and Paddle).
+ * - `past_due`: A subscription starts, then a payment for it fails (Stripe, Lemon Squeezy, Paddle and Polar).
+ * - `seller`: A connected account is enabled, gets a transfer and is paid out (Stripe).
+ * - `transfer`: An anonymous user subscribes, and the purchase moves to the subject (RevenueCat).
+ */
+export type StoryName = "subscription" | "cancellation" | "order" | "refund" | "dispute" | "past_due" | "seller" | "transfer";
