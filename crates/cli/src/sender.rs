@@ -17,7 +17,7 @@ const LARGEST_ANSWER_BYTES: usize = 4096;
 
 /// A webhook that is still to be signed.
 #[derive(Clone)]
-pub struct Webhook {
+pub struct UnsignedWebhook {
     /// What to call it: its type, or its file.
     pub name: String,
     pub source: Source,
@@ -26,7 +26,7 @@ pub struct Webhook {
     pub body: Bytes,
 }
 
-impl Webhook {
+impl UnsignedWebhook {
     /// A built-in story's webhooks, in the order in which they happened.
     pub fn story(source: &Source, url: &Url, story: &str, options: &Options) -> Result<Vec<Self>> {
         let webhooks = Story::new(source.provider(), story, options)?.into_iter().map(|message| Self {
@@ -39,7 +39,7 @@ impl Webhook {
         Ok(webhooks.collect())
     }
 
-    async fn post(&self, client: &reqwest::Client) -> reqwest::Result<Answer> {
+    async fn post(&self, client: &reqwest::Client) -> reqwest::Result<Posted> {
         let started = Instant::now();
         let headers = self.source.sign_as(&self.body, &self.identity, Timestamp::now());
         let mut response = client.post(self.url.clone()).headers(headers).body(self.body.clone()).send().await?;
@@ -49,7 +49,7 @@ impl Webhook {
         {
             body.extend(chunk.iter().take(LARGEST_ANSWER_BYTES - body.len()));
         }
-        Ok(Answer {
+        Ok(Posted {
             sent: self.name.clone(),
             status: response.status().as_u16(),
             duration_ms: started.elapsed().as_millis(),
@@ -60,7 +60,7 @@ impl Webhook {
 
 /// What one copy was answered.
 #[derive(Serialize)]
-pub struct Answer {
+pub struct Posted {
     pub sent: String,
     pub status: u16,
     pub duration_ms: u128,
@@ -68,7 +68,7 @@ pub struct Answer {
     pub body: Value,
 }
 
-impl Answer {
+impl Posted {
     /// Whether oncehook answered with this `status`: `accepted` or `duplicate`.
     pub fn is(&self, status: &str) -> bool {
         self.body["status"] == status
@@ -76,7 +76,7 @@ impl Answer {
 }
 
 /// Posts each webhook, `at_once` at a time, and returns the answers in the same order.
-pub async fn post_all(webhooks: &[&Webhook], at_once: usize) -> Result<Vec<Answer>> {
+pub async fn post_all(webhooks: &[&UnsignedWebhook], at_once: usize) -> Result<Vec<Posted>> {
     let mut client = oncehook::http_client().no_proxy().timeout(TIMEOUT);
     // Plain HTTP must work on a machine with no root certificates.
     if webhooks.iter().all(|webhook| webhook.url.scheme() == "http") {

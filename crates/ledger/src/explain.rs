@@ -80,30 +80,30 @@ fn explain_subscription(
     now: i64,
     fetched: Option<i64>,
 ) -> Explanation {
-    let Some(standing) = state.standing(key, rules) else {
+    let Some(current) = state.current_terms(key, rules) else {
         let fix = format!("Enable the provider's subscription events for this endpoint, and {}.", recovery(key));
         return says("Its checkout is known, but no event about the subscription itself has arrived.", Some(&fix));
     };
-    let (terms, status) = (&standing.terms, &standing.terms.status);
+    let (terms, status) = (&current.terms, &current.terms.status);
     let mut explanation = if let Some(account) = &terms.account {
         says(format!("It is on the connected account {account}, whose subscriptions grant nothing."), None)
-    } else if !standing.access {
+    } else if !current.access {
         let fix = "To keep access while a payment is retried, set access_while_past_due = true under [billing].";
         says(format!("It is {status}, which gives no access."), (terms.access == Access::PastDue).then_some(fix))
-    } else if let Some(until) = standing.until.filter(|until| *until <= now) {
+    } else if let Some(until) = current.until.filter(|until| *until <= now) {
         says(format!("Its access ended at {}.", timestamp(until)), None)
-    } else if !standing.is_matched() {
+    } else if !current.is_matched() {
         let ids: Vec<_> = terms.items.iter().filter_map(|item| item.ids.first()).collect();
         let fix = format!("List its id under a product: {} = {ids:?}.", key.provider);
         says(format!("It is {status}, but matches no product in the catalog."), Some(&fix))
-    } else if standing.gives.is_empty() {
+    } else if current.gives.is_empty() {
         says(format!("It is {status}, but has no seats, or its product has no entitlements."), None)
     } else {
-        says(format!("It is {status}, {}.", lasting(standing.until)), None)
+        says(format!("It is {status}, {}.", lasting(current.until)), None)
     };
     let doubts = [
-        (!time::lasts(standing.stale_at(fetched), now), " Its renewal is over three days late: an event was missed."),
-        (standing.ambiguous, " Its newest events do not say which of them came last."),
+        (!time::lasts(current.stale_at(fetched), now), " Its renewal is over three days late: an event was missed."),
+        (current.ambiguous, " Its newest events do not say which of them came last."),
         (terms.truncated, " The provider left some of its items out."),
     ];
     for (_, doubt) in doubts.iter().filter(|(holds, _)| *holds) {
@@ -111,7 +111,7 @@ fn explain_subscription(
         let fix = if key.is_fetchable() { "Run `oncehook sync --flagged`." } else { "Resend its newest event." };
         explanation.fix.get_or_insert_with(|| fix.into());
     }
-    Explanation { event: standing.event.cloned(), ..explanation }
+    Explanation { event: current.event.cloned(), ..explanation }
 }
 
 fn explain_order(order: &OrderState, key: &Key, rules: &Rules) -> Explanation {

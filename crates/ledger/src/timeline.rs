@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::marks::Marks;
 
-/// A tie is chained from the state before it, which may itself end a tie: this many moments are kept.
+/// How many moments are kept. A moment is the snapshots that share one time. Their order is worked out from the state
+/// before them, and that state may itself be the end of such a moment.
 const MAX_MOMENTS: usize = 4;
 /// The most snapshots of one moment that are chained. A fuller moment is `ambiguous`.
 const MAX_TIED: usize = 12;
@@ -66,7 +67,8 @@ pub(crate) struct Newest<'a, T: Default + PartialEq> {
 }
 
 impl<T: Default + Ord> Timeline<T> {
-    /// Each limit keeps the greatest members by one total order, so the result is blind to the order of arrival.
+    /// What is over a limit is dropped by comparing snapshots, never by when they came, so any order of arrival leaves
+    /// the same ones.
     pub fn add(&mut self, snapshot: Snapshot<T>) {
         // An event that is read again, perhaps under other subject keys, replaces its earlier reading.
         self.0.retain(|kept| !(kept.ties_with(&snapshot) && kept.event.is_some() && kept.event == snapshot.event));
@@ -113,7 +115,8 @@ impl<T: Default + Ord> Timeline<T> {
 }
 
 // What it costs to put one snapshot straight after another. The cheapest order of a moment is taken as the true one.
-// Each cost is above what a whole moment can gather of those before it.
+// Each cost is larger than the most that the smaller costs can add up to in one moment, so an order with fewer serious
+// faults always wins.
 const EXACT: u32 = 0;
 /// For each unexplained field. It chooses among orders that stay possible, and rules none out.
 const FIELD: u32 = 1;
@@ -126,13 +129,13 @@ const GAP_BEFORE: u32 = 1 << 20;
 /// An event must be missing inside the moment.
 const GAP: u32 = 1 << 21;
 
-struct Step<'a, T: Default + PartialEq> {
+struct Fingerprinted<'a, T: Default + PartialEq> {
     snapshot: &'a Snapshot<T>,
     fields: BTreeMap<u16, u16>,
     before: BTreeMap<u16, u16>,
 }
 
-impl<'a, T: Default + PartialEq> Step<'a, T> {
+impl<'a, T: Default + PartialEq> Fingerprinted<'a, T> {
     fn new(snapshot: &'a Snapshot<T>) -> Self {
         Self { snapshot, fields: snapshot.marks.fields(), before: snapshot.before.fields() }
     }
@@ -156,8 +159,8 @@ impl<'a, T: Default + PartialEq> Step<'a, T> {
 
 /// The snapshots that may end a moment, the likeliest first, given those that may have ended the one before.
 fn possible_ends<'a, T: Default + Ord>(before: &[&'a Snapshot<T>], moment: &'a [Snapshot<T>]) -> Vec<&'a Snapshot<T>> {
-    let starts: Vec<_> = before.iter().copied().map(Step::new).collect();
-    let steps: Vec<_> = moment.iter().map(Step::new).collect();
+    let starts: Vec<_> = before.iter().copied().map(Fingerprinted::new).collect();
+    let steps: Vec<_> = moment.iter().map(Fingerprinted::new).collect();
     let links: Vec<Vec<u32>> = steps.iter().map(|a| steps.iter().map(|b| b.cost_after(a)).collect()).collect();
 
     // cheapest[set][last] is the cost of the best order of the steps in `set` that ends with `last`.

@@ -36,11 +36,11 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    api: fetch::Options,
+    api: fetch::ApiFlags,
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct BackfillReport {
     dry_run: bool,
     /// Where the range really began.
     since: Timestamp,
@@ -63,7 +63,12 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let earliest = Timestamp::now() - SignedDuration::from_hours(24 * events.kept_days);
     // `--since 30d` was counted a moment before `earliest`, and does not ask for too much.
     let past_30_days = args.since < earliest - SignedDuration::from_mins(1);
-    let report = Report { dry_run: args.dry_run, since: args.since.max(earliest), past_30_days, ..Report::default() };
+    let report = BackfillReport {
+        dry_run: args.dry_run,
+        since: args.since.max(earliest),
+        past_30_days,
+        ..BackfillReport::default()
+    };
     let mut backfill = Backfill { args: &args, engine: &engine, api: &api, report };
     if !args.only_connected {
         backfill.take(None).await?;
@@ -90,7 +95,7 @@ struct Backfill<'a> {
     args: &'a Args,
     engine: &'a Engine,
     api: &'a Api,
-    report: Report,
+    report: BackfillReport,
 }
 
 impl Backfill<'_> {
@@ -155,7 +160,7 @@ impl Backfill<'_> {
     }
 }
 
-fn print(report: &Report, source: &str, provider: &str, kept_days: i64) -> Result<()> {
+fn print(report: &BackfillReport, source: &str, provider: &str, kept_days: i64) -> Result<()> {
     let (missed, known, since) = (count(report.new, "missed event"), report.duplicate, time(report.since));
     match report.dry_run {
         true => say!("Found {missed} since {since}, besides {known} already stored. This was a dry run.")?,

@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::config::{self, Settings};
 use crate::output::{self, Format, count, say};
-use crate::sender::{self, Answer, Webhook};
+use crate::sender::{self, Posted, UnsignedWebhook};
 use crate::{names, starter};
 
 const MOST_AT_ONCE: usize = 64;
@@ -95,7 +95,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     for what in &args.what {
         if stories.iter().any(|story| story.name == what) {
             let options = args.story.options(what, &source, &settings.billing()?)?;
-            webhooks.extend(Webhook::story(&source, &url, what, &options)?);
+            webhooks.extend(UnsignedWebhook::story(&source, &url, what, &options)?);
             told = true;
         } else if stories.is_empty() || what.contains(['.', '/']) || Path::new(what).exists() {
             webhooks.push(args.file.webhook(what, &source, &url)?);
@@ -142,8 +142,8 @@ fn list(stories: &[Story], format: Format) -> Result<()> {
     }
 }
 
-fn print(answers: &[Answer]) -> Result<()> {
-    let row = |answer: &Answer| {
+fn print(answers: &[Posted]) -> Result<()> {
+    let row = |answer: &Posted| {
         let body = &answer.body;
         let said = match (&body["status"], &body["id"], &body["error"]["message"], body) {
             (Value::String(status), Value::String(id), ..) => format!("{status} {id}"),
@@ -216,10 +216,10 @@ fn digest(value: impl Hash) -> u64 {
 }
 
 impl FileArgs {
-    fn webhook(&self, path: &str, source: &Source, url: &Url) -> Result<Webhook> {
+    fn webhook(&self, path: &str, source: &Source, url: &Url) -> Result<UnsignedWebhook> {
         let body = config::read_file(Path::new(path), LARGEST_FILE_BYTES)?;
         let id = self.id.clone().unwrap_or_else(|| format!("msg_{:016x}", digest(&body)));
         let identity = Identity { id: Some(id), kind: self.kind.clone(), ..Identity::default() };
-        Ok(Webhook { name: path.into(), source: source.clone(), url: url.clone(), identity, body: body.into() })
+        Ok(UnsignedWebhook { name: path.into(), source: source.clone(), url: url.clone(), identity, body: body.into() })
     }
 }

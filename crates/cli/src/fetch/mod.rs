@@ -15,7 +15,7 @@ use crate::names;
 /// The flags of commands that call a provider.
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "The provider's API")]
-pub struct Options {
+pub struct ApiFlags {
     #[arg(long, value_name = "NAME", help = api_key_help())]
     api_key_env: Option<String>,
     /// Another address for the API, such as a local stand-in
@@ -26,7 +26,7 @@ pub struct Options {
     mode: Option<Mode>,
 }
 
-impl Options {
+impl ApiFlags {
     /// A source's API, if there is a key for it.
     pub fn find(&self, settings: &Settings, engine: &Engine, source: &str) -> Result<Option<Api>> {
         let provider = provider_of(engine, source)?;

@@ -2,7 +2,7 @@
 
 use super::{
     Answer, Call, MemoryStore, Step, Upstash, memory,
-    progress::{Outcome, Progress},
+    progress::{Ending, Progress},
     redis,
 };
 
@@ -22,7 +22,7 @@ pub(super) enum Operation {
 
 /// What the key holds after an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Held {
+pub(super) enum Holder {
     Nothing,
     Mine,
     Theirs,
@@ -31,14 +31,14 @@ pub(super) enum Held {
 
 /// A store, with the event's key in it.
 #[derive(Debug)]
-pub(super) enum Atomic {
-    Memory(MemoryStore, memory::Key),
+pub(super) enum AtomicStore {
+    Memory(MemoryStore, memory::KeyDigest),
     Redis(String),
     Upstash(Upstash, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum LeaseStage {
     /// About to start an operation: at first, after a pause, or while the handler runs.
     Before(Operation),
     Awaiting {
@@ -48,16 +48,16 @@ enum State {
 }
 
 #[derive(Debug)]
-pub(super) struct Lease {
-    store: Atomic,
-    state: State,
+pub(super) struct AtomicClaim {
+    store: AtomicStore,
+    state: LeaseStage,
     /// The reply that follows a release.
-    released: Outcome,
+    released: Ending,
 }
 
-impl Lease {
-    pub(super) fn new(store: Atomic) -> Self {
-        Self { store, state: State::Before(Operation::Acquire), released: Outcome::HandlerFailed }
+impl AtomicClaim {
+    pub(super) fn new(store: AtomicStore) -> Self {
+        Self { store, state: LeaseStage::Before(Operation::Acquire), released: Ending::HandlerFailed }
     }
 
     pub(super) fn next(&mut self, answer: Answer, progress: &mut Progress) -> Step {
@@ -67,14 +67,14 @@ impl Lease {
                 let succeeded = succeeded && progress.handler_started();
                 self.start(if succeeded { Operation::Complete } else { Operation::Release }, false, progress)
             }
-            (State::Before(Operation::Renew), _) if !progress.may_renew() => progress.handle(),
-            (State::Before(operation), _) => {
+            (LeaseStage::Before(Operation::Renew), _) if !progress.may_renew() => progress.handle(),
+            (LeaseStage::Before(operation), _) => {
                 if operation == Operation::Renew {
                     progress.begin_phase();
                 }
                 self.start(operation, false, progress)
             }
-            (State::Awaiting { operation, retried }, answer) => match self.read(answer) {
+            (LeaseStage::Awaiting { operation, retried }, answer) => match self.read(answer) {
                 // The commonest failure is a connection that was closed while idle.
                 Err(_) if !retried && progress.patience_ms() > 0 => self.start(operation, true, progress),
                 result => self.after(operation, result, progress),
@@ -86,29 +86,29 @@ impl Lease {
         let keep_ms = if operation == Operation::Complete { progress.ttl_ms } else { progress.lease_ms };
         let command = |key| redis::command(operation, key, progress.token, keep_ms);
         let call = match &self.store {
-            Atomic::Memory(store, key) => {
+            AtomicStore::Memory(store, key) => {
                 let result = store.apply(operation, *key, progress.token, keep_ms, progress.now_ms);
                 return self.after(operation, result, progress);
             }
-            Atomic::Redis(key) => Call::Redis { command: command(key) },
-            Atomic::Upstash(upstash, key) => Call::Http(upstash.request(&command(key))),
+            AtomicStore::Redis(key) => Call::Redis { command: command(key) },
+            AtomicStore::Upstash(upstash, key) => Call::Http(upstash.request(&command(key))),
         };
-        let giving_up = operation == Operation::Release && self.released == Outcome::Unavailable;
-        self.state = State::Awaiting { operation, retried: retried || giving_up };
+        let giving_up = operation == Operation::Release && self.released == Ending::Unavailable;
+        self.state = LeaseStage::Awaiting { operation, retried: retried || giving_up };
         if giving_up { progress.clean_up(call, self.released) } else { progress.call(call) }
     }
 
-    fn read(&self, answer: Answer) -> Result<Held, String> {
+    fn read(&self, answer: Answer) -> Result<Holder, String> {
         match (&self.store, answer) {
-            (Atomic::Redis(_), Answer::Integer { value }) => redis::held(value),
-            (Atomic::Upstash(upstash, _), Answer::Http { status, body }) => {
+            (AtomicStore::Redis(_), Answer::Integer { value }) => redis::held(value),
+            (AtomicStore::Upstash(upstash, _), Answer::Http { status, body }) => {
                 redis::held(upstash.integer(status, &body)?)
             }
             (_, other) => Err(other.into_cause()),
         }
     }
 
-    fn after(&mut self, operation: Operation, result: Result<Held, String>, progress: &mut Progress) -> Step {
+    fn after(&mut self, operation: Operation, result: Result<Holder, String>, progress: &mut Progress) -> Step {
         use Operation::{Acquire, Complete, Peek, Release, Renew};
         if let Err(cause) = &result
             && operation != Complete
@@ -116,29 +116,29 @@ impl Lease {
             progress.warn_failed(cause);
         }
         match (operation, result) {
-            (Acquire | Peek, Ok(Held::Done)) => progress.reply(Outcome::Duplicate),
-            (Acquire, result @ Ok(Held::Mine)) | (Renew, result) => {
-                if result.is_ok_and(|held| held != Held::Mine) {
+            (Acquire | Peek, Ok(Holder::Done)) => progress.reply(Ending::Duplicate),
+            (Acquire, result @ Ok(Holder::Mine)) | (Renew, result) => {
+                if result.is_ok_and(|held| held != Holder::Mine) {
                     progress.warn_lapsed();
                 }
-                self.state = State::Before(Renew);
+                self.state = LeaseStage::Before(Renew);
                 progress.handle()
             }
-            (Acquire | Peek, Ok(Held::Theirs)) => {
-                self.state = State::Before(Peek);
-                progress.pause().unwrap_or_else(|| progress.reply(Outcome::Busy))
+            (Acquire | Peek, Ok(Holder::Theirs)) => {
+                self.state = LeaseStage::Before(Peek);
+                progress.pause().unwrap_or_else(|| progress.reply(Ending::Busy))
             }
             // The other copy failed. This one does not take over: its sender has waited long enough.
-            (Acquire | Peek, Ok(_)) => progress.reply(Outcome::Busy),
+            (Acquire | Peek, Ok(_)) => progress.reply(Ending::Busy),
             (Acquire, Err(_)) => {
                 // The lease may have been written although its answer was lost.
-                self.released = Outcome::Unavailable;
+                self.released = Ending::Unavailable;
                 self.start(Release, false, progress)
             }
-            (Peek, Err(_)) => progress.reply(Outcome::Unavailable),
-            (Complete, Ok(_)) => progress.reply(Outcome::Accepted),
+            (Peek, Err(_)) => progress.reply(Ending::Unavailable),
+            (Complete, Ok(_)) => progress.reply(Ending::Accepted),
             (Complete, Err(cause)) => {
-                self.state = State::Before(Complete);
+                self.state = LeaseStage::Before(Complete);
                 progress.retry_done(&cause)
             }
             (Release, _) => progress.reply(self.released),

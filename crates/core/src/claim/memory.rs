@@ -6,12 +6,12 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::lease::{Held, Operation};
+use super::lease::{Holder, Operation};
 
 /// A digest of the source and id, so that every entry is small whatever the id's length.
-pub(super) type Key = [u8; 16];
+pub(super) type KeyDigest = [u8; 16];
 
-pub(super) fn key(source: &str, id: &str) -> Key {
+pub(super) fn key(source: &str, id: &str) -> KeyDigest {
     let digest = Sha256::new().chain_update(source).chain_update(":").chain_update(id).finalize();
     std::array::from_fn(|index| digest[index])
 }
@@ -23,7 +23,7 @@ pub(super) fn key(source: &str, id: &str) -> Key {
 pub struct MemoryStore(Arc<Mutex<Table>>);
 
 struct Table {
-    entries: HashMap<Key, Entry>,
+    entries: HashMap<KeyDigest, Entry>,
     limit: usize,
     /// Expired entries are swept out at this size, which doubles, so that sweeping costs little per event.
     sweep_at_len: usize,
@@ -56,36 +56,36 @@ impl MemoryStore {
     pub(super) fn apply(
         &self,
         operation: Operation,
-        key: Key,
+        key: KeyDigest,
         token: u64,
         keep_ms: u64,
         now_ms: u64,
-    ) -> Result<Held, String> {
+    ) -> Result<Holder, String> {
         let table = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (owner, until_ms) = (token % DONE, now_ms + keep_ms);
         if operation == Operation::Complete {
             table.write(key, Entry { owner: DONE, until_ms });
-            return Ok(Held::Done);
+            return Ok(Holder::Done);
         }
         let entry = table.entries.get(&key).copied();
         let held = match entry.filter(|entry| entry.until_ms > now_ms).map(|entry| entry.owner) {
-            None => Held::Nothing,
-            Some(DONE) => Held::Done,
-            Some(holder) if holder == owner => Held::Mine,
-            Some(_) => Held::Theirs,
+            None => Holder::Nothing,
+            Some(DONE) => Holder::Done,
+            Some(holder) if holder == owner => Holder::Mine,
+            Some(_) => Holder::Theirs,
         };
         match (operation, held) {
-            (Operation::Acquire, Held::Nothing) if entry.is_none() && !table.has_room(now_ms) => Err(format!(
+            (Operation::Acquire, Holder::Nothing) if entry.is_none() && !table.has_room(now_ms) => Err(format!(
                 "it is full, with {} ids in memory; shorten the ttl, or use a store that is not in memory",
                 table.limit
             )),
-            (Operation::Acquire, Held::Nothing) | (Operation::Acquire | Operation::Renew, Held::Mine) => {
+            (Operation::Acquire, Holder::Nothing) | (Operation::Acquire | Operation::Renew, Holder::Mine) => {
                 table.write(key, Entry { owner, until_ms });
-                Ok(Held::Mine)
+                Ok(Holder::Mine)
             }
-            (Operation::Release, Held::Mine) => {
+            (Operation::Release, Holder::Mine) => {
                 table.entries.remove(&key);
-                Ok(Held::Nothing)
+                Ok(Holder::Nothing)
             }
             _ => Ok(held),
         }
@@ -93,7 +93,7 @@ impl MemoryStore {
 }
 
 impl Table {
-    fn write(&mut self, key: Key, entry: Entry) {
+    fn write(&mut self, key: KeyDigest, entry: Entry) {
         self.earliest_ms = self.earliest_ms.min(entry.until_ms);
         self.entries.insert(key, entry);
     }

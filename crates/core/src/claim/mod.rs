@@ -39,8 +39,8 @@ pub use step::{Answer, Call, Step};
 pub use upstash::{HttpRequest, Upstash, UpstashError};
 
 use self::{
-    lease::{Atomic, Lease},
-    progress::{Outcome, Progress},
+    lease::{AtomicClaim, AtomicStore},
+    progress::{Ending, Progress},
     two_keys::TwoKeys,
 };
 use crate::Arrival;
@@ -100,9 +100,13 @@ impl Protocol {
         let key = || format!("oncehook:claim:{source}:{id}");
         let machine = match if arrival.anonymous { &Store::Off } else { &self.store } {
             Store::Off => Machine::Unguarded { started: false },
-            Store::Memory(store) => Machine::Lease(Lease::new(Atomic::Memory(store.clone(), memory::key(source, id)))),
-            Store::Redis => Machine::Lease(Lease::new(Atomic::Redis(key()))),
-            Store::Upstash(upstash) => Machine::Lease(Lease::new(Atomic::Upstash(upstash.clone(), key()))),
+            Store::Memory(store) => {
+                Machine::AtomicClaim(AtomicClaim::new(AtomicStore::Memory(store.clone(), memory::key(source, id))))
+            }
+            Store::Redis => Machine::AtomicClaim(AtomicClaim::new(AtomicStore::Redis(key()))),
+            Store::Upstash(upstash) => {
+                Machine::AtomicClaim(AtomicClaim::new(AtomicStore::Upstash(upstash.clone(), key())))
+            }
             Store::Custom => Machine::TwoKeys(TwoKeys::new(source, id)),
         };
         Claim { machine, progress: Progress::new(&arrival.event, token, self.ttl_ms, self.lease_ms) }
@@ -123,7 +127,7 @@ pub struct Claim {
 #[derive(Debug)]
 enum Machine {
     Unguarded { started: bool },
-    Lease(Lease),
+    AtomicClaim(AtomicClaim),
     TwoKeys(TwoKeys),
 }
 
@@ -140,10 +144,10 @@ impl Claim {
             return reply;
         }
         match (&mut self.machine, answer) {
-            (Machine::Lease(lease), answer) => lease.next(answer, progress),
+            (Machine::AtomicClaim(lease), answer) => lease.next(answer, progress),
             (Machine::TwoKeys(keys), answer) => keys.next(answer, progress),
             (Machine::Unguarded { started }, Answer::Handled { succeeded }) => {
-                progress.reply(if *started && succeeded { Outcome::Accepted } else { Outcome::HandlerFailed })
+                progress.reply(if *started && succeeded { Ending::Accepted } else { Ending::HandlerFailed })
             }
             (Machine::Unguarded { started }, _) => {
                 *started = true;

@@ -19,7 +19,7 @@ pub(super) fn renewal_ms(lease_ms: u64) -> u64 {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum Ending {
     Accepted,
     Duplicate,
     Busy,
@@ -40,7 +40,7 @@ pub(super) struct Progress {
     slept_ms: u64,
     handler_started_ms: Option<u64>,
     warning: Option<String>,
-    outcome: Option<Outcome>,
+    outcome: Option<Ending>,
 }
 
 impl Progress {
@@ -91,8 +91,8 @@ impl Progress {
     }
 
     /// A call that frees a claim on the way to `outcome`. A store that has just failed is not waited for again.
-    pub(super) fn clean_up(&self, call: Call, outcome: Outcome) -> Step {
-        if outcome == Outcome::Unavailable { Step::Call { call, timeout_ms: CLEAN_UP_MS } } else { self.call(call) }
+    pub(super) fn clean_up(&self, call: Call, outcome: Ending) -> Step {
+        if outcome == Ending::Unavailable { Step::Call { call, timeout_ms: CLEAN_UP_MS } } else { self.call(call) }
     }
 
     pub(super) fn handle(&mut self) -> Step {
@@ -131,18 +131,18 @@ impl Progress {
             self.warn(&format!(
                 "the handler succeeded, but a later copy may run it again: the claim store failed: {cause}"
             ));
-            self.reply(Outcome::Accepted)
+            self.reply(Ending::Accepted)
         })
     }
 
-    pub(super) fn reply(&mut self, outcome: Outcome) -> Step {
+    pub(super) fn reply(&mut self, outcome: Ending) -> Step {
         self.outcome = Some(outcome);
         let reply = match outcome {
-            Outcome::Accepted => Reply::accepted(&self.id),
-            Outcome::Duplicate => Reply::duplicate(&self.id),
-            Outcome::Busy => Reply::busy(),
-            Outcome::Unavailable => Reply::unavailable(),
-            Outcome::HandlerFailed => Reply::handler_failed(),
+            Ending::Accepted => Reply::accepted(&self.id),
+            Ending::Duplicate => Reply::duplicate(&self.id),
+            Ending::Busy => Reply::busy(),
+            Ending::Unavailable => Reply::unavailable(),
+            Ending::HandlerFailed => Reply::handler_failed(),
         };
         Step::Reply { reply: reply.emptied_if(self.is_form), warning: self.warning.take() }
     }

@@ -1,6 +1,6 @@
 //! The lease operations as one Redis script, for Redis and Upstash alike.
 
-use super::lease::{Held, Operation};
+use super::lease::{Holder, Operation};
 
 /// Sent whole each time: it is short, and a script cache would cost a second round trip on every cold start.
 const SCRIPT: &str = "\
@@ -24,12 +24,12 @@ pub(super) fn command(operation: Operation, key: &str, token: u64, keep_ms: u64)
     ["EVAL", SCRIPT, "1", key, operation, &format!("lease:{token:016x}"), &keep_ms.to_string()].map(String::from).into()
 }
 
-pub(super) fn held(reply: i64) -> Result<Held, String> {
+pub(super) fn held(reply: i64) -> Result<Holder, String> {
     match reply {
-        0 => Ok(Held::Nothing),
-        1 => Ok(Held::Mine),
-        2 => Ok(Held::Theirs),
-        3 => Ok(Held::Done),
+        0 => Ok(Holder::Nothing),
+        1 => Ok(Holder::Mine),
+        2 => Ok(Holder::Theirs),
+        3 => Ok(Holder::Done),
         other => Err(format!("its answer was unexpected: {other}")),
     }
 }

@@ -11,11 +11,11 @@
 
 use super::{
     Answer, Call, Step,
-    progress::{Outcome, Progress},
+    progress::{Ending, Progress},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum LockStage {
     /// At first, or after a pause.
     Idle,
     /// `has(done)`, without the lock.
@@ -39,14 +39,14 @@ enum State {
     Unmarked,
     Marking,
     /// Removing the lock's keys, before a reply or, with `None`, a pause.
-    Unlocking(Option<Outcome>),
+    Unlocking(Option<Ending>),
 }
 
 #[derive(Debug)]
 pub(super) struct TwoKeys {
     /// The source and the id.
     event: String,
-    state: State,
+    state: LockStage,
     can_look: bool,
     /// It has met another copy's lock, and now only waits for the outcome.
     waiting: bool,
@@ -59,89 +59,89 @@ pub(super) struct TwoKeys {
 impl TwoKeys {
     pub(super) fn new(source: &str, id: &str) -> Self {
         let event = format!("{source}:{id}");
-        Self { event, state: State::Idle, can_look: true, waiting: false, slots: Vec::new(), next_slot: 0 }
+        Self { event, state: LockStage::Idle, can_look: true, waiting: false, slots: Vec::new(), next_slot: 0 }
     }
 
     pub(super) fn next(&mut self, answer: Answer, progress: &mut Progress) -> Step {
         use Answer::{Flag, Handled, Ready, Unsupported};
         match (self.state, answer) {
             // A probe may be standing, so the lock must outlast it.
-            (State::Probing { .. } | State::Unprobing, Handled { .. }) => progress.reply(Outcome::Unavailable),
+            (LockStage::Probing { .. } | LockStage::Unprobing, Handled { .. }) => progress.reply(Ending::Unavailable),
             (_, Handled { succeeded }) => {
                 progress.begin_phase();
                 if succeeded && progress.handler_started() {
                     return self.mark(progress);
                 }
-                self.unlock(Some(Outcome::HandlerFailed), progress)
+                self.unlock(Some(Ending::HandlerFailed), progress)
             }
 
-            (State::Idle, _) if self.can_look => {
-                self.call(State::Looking, Call::Has { key: self.mark_key() }, progress)
+            (LockStage::Idle, _) if self.can_look => {
+                self.call(LockStage::Looking, Call::Has { key: self.mark_key() }, progress)
             }
-            (State::Looking, Flag { value: true }) => progress.reply(Outcome::Duplicate),
-            (State::Looking, Flag { value: false }) if self.waiting => self.unlock(None, progress),
-            (State::Idle, _) | (State::Looking, Flag { value: false }) => {
+            (LockStage::Looking, Flag { value: true }) => progress.reply(Ending::Duplicate),
+            (LockStage::Looking, Flag { value: false }) if self.waiting => self.unlock(None, progress),
+            (LockStage::Idle, _) | (LockStage::Looking, Flag { value: false }) => {
                 self.lock(slot_now(progress), false, progress)
             }
-            (State::Looking, Unsupported) => {
+            (LockStage::Looking, Unsupported) => {
                 self.can_look = false;
                 self.lock(slot_now(progress), false, progress)
             }
 
-            (State::Locking { .. }, Flag { value: false }) => self.unlock(None, progress),
-            (State::Locking { slot, last }, Flag { value: true }) => {
+            (LockStage::Locking { .. }, Flag { value: false }) => self.unlock(None, progress),
+            (LockStage::Locking { slot, last }, Flag { value: true }) => {
                 self.slots.push(slot);
                 self.next_slot = slot + 1;
                 if last { self.check(progress) } else { self.lock(slot + 1, true, progress) }
             }
 
-            (State::Checking, Flag { value: true }) => self.unlock(Some(Outcome::Duplicate), progress),
-            (State::Checking, Flag { value: false }) | (State::Unprobing, Ready) => self.run(progress),
+            (LockStage::Checking, Flag { value: true }) => self.unlock(Some(Ending::Duplicate), progress),
+            (LockStage::Checking, Flag { value: false }) | (LockStage::Unprobing, Ready) => self.run(progress),
             // Past this time the key may be a successor's probe, or its real mark.
-            (State::Probing { until_ms }, Flag { .. }) if progress.now_ms >= until_ms => too_slow(progress),
-            (State::Probing { .. }, Flag { value: false }) => self.unlock(Some(Outcome::Duplicate), progress),
-            (State::Probing { .. }, Flag { value: true }) => {
-                self.call(State::Unprobing, Call::Remove { key: self.mark_key() }, progress)
+            (LockStage::Probing { until_ms }, Flag { .. }) if progress.now_ms >= until_ms => too_slow(progress),
+            (LockStage::Probing { .. }, Flag { value: false }) => self.unlock(Some(Ending::Duplicate), progress),
+            (LockStage::Probing { .. }, Flag { value: true }) => {
+                self.call(LockStage::Unprobing, Call::Remove { key: self.mark_key() }, progress)
             }
-            (State::Probing { .. } | State::Unprobing, failed) => {
+            (LockStage::Probing { .. } | LockStage::Unprobing, failed) => {
                 progress.warn_failed(&failed.into_cause());
-                progress.reply(Outcome::Unavailable)
+                progress.reply(Ending::Unavailable)
             }
-            (State::Looking | State::Locking { .. } | State::Checking, failed) => {
+            (LockStage::Looking | LockStage::Locking { .. } | LockStage::Checking, failed) => {
                 progress.warn_failed(&failed.into_cause());
-                self.unlock(Some(Outcome::Unavailable), progress)
+                self.unlock(Some(Ending::Unavailable), progress)
             }
 
-            (State::Handling, _) => {
+            (LockStage::Handling, _) => {
                 progress.begin_phase();
                 self.renew(progress)
             }
-            (State::Renewing { slot }, answer) => self.renewed(slot, answer, progress),
+            (LockStage::Renewing { slot }, answer) => self.renewed(slot, answer, progress),
 
-            (State::Unmarked, _) => self.mark(progress),
-            (State::Marking, Flag { .. }) => self.unlock(Some(Outcome::Accepted), progress),
-            (State::Marking, failed) => {
-                self.state = State::Unmarked;
+            (LockStage::Unmarked, _) => self.mark(progress),
+            (LockStage::Marking, Flag { .. }) => self.unlock(Some(Ending::Accepted), progress),
+            (LockStage::Marking, failed) => {
+                self.state = LockStage::Unmarked;
                 progress.retry_done(&failed.into_cause())
             }
 
-            (State::Unlocking(then), Ready) => self.unlock(then, progress),
-            (State::Unlocking(then), failed) => {
+            (LockStage::Unlocking(then), Ready) => self.unlock(then, progress),
+            (LockStage::Unlocking(then), failed) => {
                 progress.warn_failed(&failed.into_cause());
-                progress.reply(then.unwrap_or(Outcome::Unavailable))
+                progress.reply(then.unwrap_or(Ending::Unavailable))
             }
         }
     }
 
     fn lock(&mut self, slot: u64, last: bool, progress: &Progress) -> Step {
         let add = Call::Add { key: self.lock_key(slot), ttl_ms: progress.lease_ms };
-        self.call(State::Locking { slot, last }, add, progress)
+        self.call(LockStage::Locking { slot, last }, add, progress)
     }
 
     fn check(&mut self, progress: &mut Progress) -> Step {
         let key = self.mark_key();
         if self.can_look {
-            return self.call(State::Checking, Call::Has { key }, progress);
+            return self.call(LockStage::Checking, Call::Has { key }, progress);
         }
         let (ttl_ms, skew_ms) = (progress.lease_ms / 6, progress.lease_ms / 6);
         let until_ms = progress.now_ms + ttl_ms;
@@ -149,12 +149,12 @@ impl TwoKeys {
         if until_ms + skew_ms >= self.locked_until_ms(progress) {
             return too_slow(progress);
         }
-        self.call(State::Probing { until_ms }, Call::Add { key, ttl_ms }, progress)
+        self.call(LockStage::Probing { until_ms }, Call::Add { key, ttl_ms }, progress)
     }
 
     fn run(&mut self, progress: &mut Progress) -> Step {
         if self.waiting {
-            return self.unlock(Some(Outcome::Busy), progress);
+            return self.unlock(Some(Ending::Busy), progress);
         }
         if progress.now_ms >= self.locked_until_ms(progress) {
             return too_slow(progress);
@@ -163,7 +163,7 @@ impl TwoKeys {
     }
 
     fn handle(&mut self, progress: &mut Progress) -> Step {
-        self.state = State::Handling;
+        self.state = LockStage::Handling;
         progress.handle()
     }
 
@@ -177,7 +177,11 @@ impl TwoKeys {
             progress.warn_lapsed();
         }
         self.slots.retain(|held| held + 1 >= now);
-        self.call(State::Renewing { slot }, Call::Add { key: self.lock_key(slot), ttl_ms: progress.lease_ms }, progress)
+        self.call(
+            LockStage::Renewing { slot },
+            Call::Add { key: self.lock_key(slot), ttl_ms: progress.lease_ms },
+            progress,
+        )
     }
 
     fn renewed(&mut self, slot: u64, answer: Answer, progress: &mut Progress) -> Step {
@@ -195,24 +199,24 @@ impl TwoKeys {
     }
 
     fn mark(&mut self, progress: &Progress) -> Step {
-        self.call(State::Marking, Call::Add { key: self.mark_key(), ttl_ms: progress.ttl_ms }, progress)
+        self.call(LockStage::Marking, Call::Add { key: self.mark_key(), ttl_ms: progress.ttl_ms }, progress)
     }
 
     /// The latest key goes first, so that a copy that gets the present one finds the next one free.
-    fn unlock(&mut self, then: Option<Outcome>, progress: &mut Progress) -> Step {
+    fn unlock(&mut self, then: Option<Ending>, progress: &mut Progress) -> Step {
         if let Some(slot) = self.slots.pop() {
-            self.state = State::Unlocking(then);
+            self.state = LockStage::Unlocking(then);
             let remove = Call::Remove { key: self.lock_key(slot) };
-            return progress.clean_up(remove, then.unwrap_or(Outcome::Busy));
+            return progress.clean_up(remove, then.unwrap_or(Ending::Busy));
         }
         if let Some(outcome) = then {
             return progress.reply(outcome);
         }
-        (self.state, self.waiting) = (State::Idle, true);
-        progress.pause().unwrap_or_else(|| progress.reply(Outcome::Busy))
+        (self.state, self.waiting) = (LockStage::Idle, true);
+        progress.pause().unwrap_or_else(|| progress.reply(Ending::Busy))
     }
 
-    fn call(&mut self, state: State, call: Call, progress: &Progress) -> Step {
+    fn call(&mut self, state: LockStage, call: Call, progress: &Progress) -> Step {
         self.state = state;
         progress.call(call)
     }
@@ -241,5 +245,5 @@ fn slot_now(progress: &Progress) -> u64 {
 /// Leaves the lock to lapse, which it is about to do.
 fn too_slow(progress: &mut Progress) -> Step {
     progress.warn("the claim store was too slow for the lease; lengthen the lease");
-    progress.reply(Outcome::Unavailable)
+    progress.reply(Ending::Unavailable)
 }

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Owners;
 use super::customer::{Customers, Move};
-use super::subscription::{Access, Item, Terms};
+use super::subscription::{Access, SubscriptionItem, Terms};
 use crate::providers;
 use crate::stored::{keep_greatest, keep_min};
 use crate::time::HOUR;
 use crate::timeline::EventRef;
 
-/// Each event restates its period, so only a refund, an expiry or a grace period needs earlier ones.
+/// How many of the newest events are kept. Each states its whole period, so earlier ones matter only for a refund, an
+/// expiry or a grace period.
 const MAX_EVENTS: usize = 16;
 /// The most ids that one user is known by. RevenueCat allows 50 aliases.
 pub(crate) const MAX_USERS: usize = 64;
@@ -129,7 +130,7 @@ impl Purchase {
             status: status.into(),
             until: last.expires.map(|expires| expires + leeway).max(grace),
             renews: last.expires.filter(|_| renews && !over),
-            items: vec![Item { ids: last.product.iter().cloned().collect(), quantity: 1 }],
+            items: vec![SubscriptionItem { ids: last.product.iter().cloned().collect(), quantity: 1 }],
             entitlements: last.entitlements.clone(),
             customer: last.users.first().cloned(),
             created: self.created,

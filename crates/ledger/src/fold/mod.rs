@@ -24,7 +24,8 @@ use crate::stored::keep_min;
 use crate::time::SECOND;
 use crate::timeline::EventRef;
 
-/// A fetch settles only the seconds before its own, so it waits this long after the doubtful event.
+/// How long after a doubtful event its object is fetched. Times are in whole seconds, so a fetch in the event's own
+/// second could not be shown to be newer.
 pub(crate) const REFETCH_DELAY: i64 = 2 * SECOND;
 
 /// Whose a purchase is, and which customers were asked.
@@ -150,7 +151,7 @@ impl<'a> Fold<'a> {
             Body::Empty | Body::Customer(_) | Body::Subject(_) => Outcome::default(),
         };
         state.known |= outcome.view.is_some();
-        // A snapshot of the thin event's own second is taken to be its twin.
+        // A snapshot from the thin event's own second is taken to tell of the same change, so no fetch is needed.
         let covered = |at: i64| state.fetched > Some(at) || outcome.as_of >= Some(at - at % SECOND);
         let thin = state.thin.as_ref().map(|(at, _)| *at).filter(|at| !covered(*at));
         keep_min(&mut outcome.refetch_at, thin);

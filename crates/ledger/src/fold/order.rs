@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::subject::{Share, add_share};
-use super::verdict::{Accepted, Verdict};
+use super::verdict::{Accepted, OrderVerdict};
 use super::{Checkout, Fold, Outcome, Owners};
 use crate::catalog::Rules;
 use crate::key::Key;
@@ -105,7 +105,7 @@ pub(crate) enum OrderFact {
     CheckedOut(Checkout),
     /// A subscription names it as its first payment.
     Recurring,
-    /// The buyer's own entry outranks a receipt address.
+    /// An email address. One that the buyer `entered` wins over one that receipts are sent to.
     Email {
         entered: bool,
         at: i64,
@@ -289,7 +289,7 @@ impl OrderState {
         }
     }
 
-    fn view(&self, key: &Key, verdict: &Verdict, owners: &Owners) -> Order {
+    fn view(&self, key: &Key, verdict: &OrderVerdict, owners: &Owners) -> Order {
         let mut products: Vec<String> = verdict.products.iter().map(|(name, ..)| (*name).into()).collect();
         products.sort();
         products.dedup();

@@ -43,7 +43,7 @@ impl Access {
 }
 
 stored! {
-    struct Item {
+    struct SubscriptionItem {
         /// What the catalog may know it by, the most specific first.
         ids: Vec<String>,
         quantity: i64,
@@ -57,7 +57,7 @@ stored! {
         status: String,
         until: Option<i64>,
         renews: Option<i64>,
-        items: Vec<Item>,
+        items: Vec<SubscriptionItem>,
         /// Entitlements that the provider itself names.
         entitlements: Vec<String>,
         subject: Option<String>,
@@ -88,12 +88,12 @@ stored! {
 }
 
 /// A subscription's newest terms, read against the catalog.
-pub(crate) struct Standing<'a> {
+pub(crate) struct CurrentTerms<'a> {
     pub terms: Cow<'a, Terms>,
     pub event: Option<&'a EventRef>,
     pub as_of: i64,
     pub ambiguous: bool,
-    /// Before its deadline is looked at.
+    /// Whether its status gives access. `until` may have passed all the same.
     pub access: bool,
     pub until: Option<i64>,
     pub products: Vec<String>,
@@ -101,12 +101,12 @@ pub(crate) struct Standing<'a> {
     pub gives: Vec<Share>,
 }
 
-impl Standing<'_> {
+impl CurrentTerms<'_> {
     pub fn is_matched(&self) -> bool {
         !self.products.is_empty() || !self.terms.entitlements.is_empty()
     }
 
-    /// A fetch that finds it unchanged proves that nothing was missed until then.
+    /// When it counts as stale if no news comes. A fetch moves that on, since it proves that nothing was missed before.
     pub fn stale_at(&self, fetched: Option<i64>) -> Option<i64> {
         let renews = self.terms.renews.filter(|_| self.access && self.until.is_none())?;
         Some(renews.max(fetched.unwrap_or(0)) + STALE_AFTER)
@@ -128,7 +128,7 @@ impl SubscriptionState {
         Owners::of(named, terms.customer.as_ref(), customers)
     }
 
-    pub fn standing(&self, key: &Key, rules: &Rules) -> Option<Standing<'_>> {
+    pub fn current_terms(&self, key: &Key, rules: &Rules) -> Option<CurrentTerms<'_>> {
         let (terms, event, as_of, ambiguous) = match self.snapshots.newest() {
             Some(newest) => {
                 let snapshot = newest.snapshot;
@@ -160,15 +160,15 @@ impl SubscriptionState {
         }
         gives.retain(|share| access && share.quantity > 0);
         let quantity = seats.unwrap_or_else(|| terms.items.iter().map(|item| item.quantity).sum());
-        Some(Standing { terms, event, as_of, ambiguous, access, until, products, quantity, gives })
+        Some(CurrentTerms { terms, event, as_of, ambiguous, access, until, products, quantity, gives })
     }
 
     pub fn fold(&mut self, fold: &mut Fold, rules: &Rules, owners: Owners, fetched: Option<i64>) -> Outcome {
         let key = fold.key;
-        let Some(standing) = self.standing(key, rules) else { return Outcome::default() };
-        let stale_ms = standing.stale_at(fetched);
-        let unmatched = standing.access && !standing.is_matched() && time::lasts(standing.until, fold.now);
-        let Standing { terms, as_of, ambiguous, access, until, products, quantity, gives, .. } = standing;
+        let Some(current) = self.current_terms(key, rules) else { return Outcome::default() };
+        let stale_ms = current.stale_at(fetched);
+        let unmatched = current.access && !current.is_matched() && time::lasts(current.until, fold.now);
+        let CurrentTerms { terms, as_of, ambiguous, access, until, products, quantity, gives, .. } = current;
         let mut refetch_at = stale_ms;
         let doubtful = (ambiguous || terms.truncated) && fetched.is_none_or(|at| at < as_of + time::SECOND);
         keep_min(&mut refetch_at, doubtful.then_some(as_of + REFETCH_DELAY));

@@ -7,7 +7,7 @@ use crate::view::{Expectation, HoldReason, OrderStatus};
 
 type Listing<'r> = Option<(&'r str, &'r Product)>;
 
-pub(crate) struct Verdict<'r> {
+pub(crate) struct OrderVerdict<'r> {
     pub status: OrderStatus,
     /// What is wrong with the money, whatever the status.
     pub reason: Option<HoldReason>,
@@ -19,8 +19,8 @@ pub(crate) struct Verdict<'r> {
 }
 
 stored! {
-    /// A list price that was right when it was seen. It stays good whatever prices become, but it is no verdict:
-    /// a later fact that shows another price or product is checked afresh.
+    /// A list price that was right when it was seen. Changing the catalog's prices then holds no earlier order.
+    /// A later fact that shows another price or product is still checked afresh.
     struct Accepted {
         product: String,
         currency: String,
@@ -55,7 +55,7 @@ impl OrderState {
     }
 
     /// `None` if it is no order.
-    pub fn verdict<'r>(&self, key: &Key, rules: &'r Rules) -> Option<Verdict<'r>> {
+    pub fn verdict<'r>(&self, key: &Key, rules: &'r Rules) -> Option<OrderVerdict<'r>> {
         let (expected, quote) = (self.expectation(), self.quote());
         if expected.is_none() && self.sales.value().is_none() && !self.is_tagged() {
             return None;
@@ -104,7 +104,7 @@ impl OrderState {
         let products = bought.iter().map(|(line, (name, product))| (*name, *product, line.units().max(1))).collect();
         let refunded = self.refunded();
         let status = self.status(refunded, reason.is_some() && !self.released);
-        Some(Verdict { status, reason, products, refunded, accepted })
+        Some(OrderVerdict { status, reason, products, refunded, accepted })
     }
 
     fn against_expectation(

@@ -7,7 +7,7 @@ use oncehook::ledger::{PROVIDERS, providers};
 use oncehook::providers::Stripe;
 use oncehook::{Engine, Mode};
 
-use crate::sender::{self, Webhook};
+use crate::sender::{self, UnsignedWebhook};
 use crate::starter;
 
 const ORDINARY_CUSTOMERS: usize = 60;
@@ -43,7 +43,7 @@ pub const CAST: [Character; 10] = [
 ];
 
 /// Every webhook of the day: some up to three times, and all out of order.
-pub fn webhooks(engine: &Engine, listen: &str) -> Result<Vec<Webhook>> {
+pub fn webhooks(engine: &Engine, listen: &str) -> Result<Vec<UnsignedWebhook>> {
     let mut dice = fastrand::Rng::with_seed(1);
     let mut purchases = vec![(None, ("stripe", "subscription", Twist::None))];
     for (subject, _, stories) in &CAST {
@@ -61,7 +61,7 @@ pub fn webhooks(engine: &Engine, listen: &str) -> Result<Vec<Webhook>> {
         let signer = if twist == Twist::Forged { Stripe::new("whsec_a_guess")?.into() } else { source.clone() };
         let now = Timestamp::now() - SignedDuration::from_mins(dice.i64(0..24 * 60));
         let options = Options { subject, now, seed: dice.u64(..), ..options(provider, story, twist) };
-        for webhook in Webhook::story(&signer, &sender::endpoint(listen, source)?, story, &options)? {
+        for webhook in UnsignedWebhook::story(&signer, &sender::endpoint(listen, source)?, story, &options)? {
             copies.extend(std::iter::repeat_n(webhook, if twist == Twist::Forged { 1 } else { dice.usize(1..=3) }));
         }
     }

@@ -98,7 +98,7 @@ impl Checks {
     pub async fn api_keys(&mut self, settings: &Settings, engine: &Engine) {
         for (source, provider) in engine.providers().filter(|(_, provider)| fetch::has_api(provider)) {
             let name = format!("api key {source}");
-            let found = fetch::Options::default().find(settings, engine, source);
+            let found = fetch::ApiFlags::default().find(settings, engine, source);
             let Some(Some(api)) = self.passed(&name, found) else { continue };
             let Some(mode) = self.passed(&name, api.check_key().await.map_err(Into::into)) else { continue };
             match mode.as_str() {

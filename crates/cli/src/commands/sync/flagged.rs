@@ -13,7 +13,7 @@ use crate::fetch::{self, Refetch, refetch};
 use crate::output::{self, count, safe, say};
 
 #[derive(Default, Serialize)]
-struct Report {
+struct RefetchReport {
     dry_run: bool,
     refetched: usize,
     notices: u64,
@@ -49,7 +49,7 @@ pub async fn run(args: &Args, settings: &Settings, engine: &Engine) -> Result<()
         engine.finish_erasures().await?;
     }
     let failed = failed.into_iter().filter(|(key, _)| !done.contains(key)).map(|(key, why)| (key.id, why)).collect();
-    let report = Report { dry_run: args.dry_run, refetched: done.len(), notices: import.notices(), failed };
+    let report = RefetchReport { dry_run: args.dry_run, refetched: done.len(), notices: import.notices(), failed };
     if args.format.json {
         output::json(&report)?;
     } else {

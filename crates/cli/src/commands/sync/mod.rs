@@ -33,14 +33,14 @@ pub struct Args {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    api: fetch::Options,
+    api: fetch::ApiFlags,
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct SyncReport {
     dry_run: bool,
-    subscriptions: Found,
-    orders: Found,
+    subscriptions: PurchaseCounts,
+    orders: PurchaseCounts,
     /// Caused by changes to what was already known.
     notices: u64,
     /// What the ledger could not read, by id.
@@ -48,7 +48,7 @@ struct Report {
 }
 
 #[derive(Default, Serialize)]
-struct Found {
+struct PurchaseCounts {
     found: u64,
     unowned: u64,
     unknown_price: u64,
@@ -56,7 +56,7 @@ struct Found {
     unknown_price_examples: Vec<String>,
 }
 
-impl Found {
+impl PurchaseCounts {
     fn add(&mut self, Standing { key, unowned, unknown_price, .. }: Standing) {
         self.found += 1;
         for (holds, count, examples) in [
@@ -80,7 +80,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     }
     let lists = api.objects(args.store.map(|id| id.to_string()).as_deref())?;
     let import = engine.ledger(Some(mode)).import(args.dry_run).await?;
-    let mut sync = Sync { api: &api, mode, import, purchases: BTreeSet::new(), warnings: BTreeMap::new() };
+    let mut sync = Importer { api: &api, mode, import, purchases: BTreeSet::new(), warnings: BTreeMap::new() };
     for list in lists {
         sync.walk(list).await?;
     }
@@ -112,7 +112,7 @@ fn store_help() -> String {
     format!("Only this {} store. A key reads all of its user's", providers::titles_where(has_stores, "or"))
 }
 
-struct Sync<'a> {
+struct Importer<'a> {
     api: &'a Api,
     mode: Mode,
     import: Import,
@@ -120,7 +120,7 @@ struct Sync<'a> {
     warnings: BTreeMap<String, String>,
 }
 
-impl Sync<'_> {
+impl Importer<'_> {
     async fn walk(&mut self, mut list: List<'_>) -> Result<()> {
         let mut bar = output::counter(list.title());
         while let Some(ItemPage { items, total, .. }) = list.next().await? {
@@ -152,9 +152,9 @@ impl Sync<'_> {
         Ok(items)
     }
 
-    async fn report(self, dry_run: bool) -> Result<Report> {
+    async fn report(self, dry_run: bool) -> Result<SyncReport> {
         let mut report =
-            Report { dry_run, notices: self.import.notices(), warnings: self.warnings, ..Report::default() };
+            SyncReport { dry_run, notices: self.import.notices(), warnings: self.warnings, ..SyncReport::default() };
         let mut keys = self.purchases.into_iter().peekable();
         while keys.peek().is_some() {
             for purchase in self.import.standing(&keys.by_ref().take(500).collect()).await? {
@@ -166,14 +166,14 @@ impl Sync<'_> {
     }
 }
 
-fn print(report: &Report) -> Result<()> {
+fn print(report: &SyncReport) -> Result<()> {
     let both = [("subscriptions", &report.subscriptions), ("orders", &report.orders)];
-    let row = |(name, of): (&str, &Found)| {
+    let row = |(name, of): (&str, &PurchaseCounts)| {
         [name.into(), of.found.to_string(), of.unowned.to_string(), of.unknown_price.to_string()]
     };
     output::table(["", "found", "unowned", "unknown price"], both.map(row))?;
     say!("\n{}", outcome(report.dry_run, report.notices))?;
-    let examples = |pick: fn(&Found) -> &Vec<String>| {
+    let examples = |pick: fn(&PurchaseCounts) -> &Vec<String>| {
         let ids: Vec<_> = both.iter().flat_map(|(_, of)| pick(of)).map(safe).collect();
         Some(ids.join(", ")).filter(|ids| !ids.is_empty())
     };

@@ -3,7 +3,7 @@
 use crate::fact::Change;
 use crate::field::Field;
 use crate::fold::order::{Line, OrderFact, Payment, Quote, Stage};
-use crate::fold::subscription::{Access, Item, SubscriptionFact, Terms};
+use crate::fold::subscription::{Access, SubscriptionFact, SubscriptionItem, Terms};
 use crate::key::Kind;
 use crate::read::{Read, Reader, need};
 use crate::time::SECOND;
@@ -65,8 +65,10 @@ fn subscription(reader: &mut Reader, id: &str, status: String, name: &str, attri
     };
     let quantity = attributes.get("first_subscription_item").get("quantity").quantity();
     // Usage-based items have a quantity of 0.
-    let item =
-        Item { ids: attributes.get("variant_id").id().into_iter().collect(), quantity: quantity.unwrap_or(1).max(1) };
+    let item = SubscriptionItem {
+        ids: attributes.get("variant_id").id().into_iter().collect(),
+        quantity: quantity.unwrap_or(1).max(1),
+    };
     let terms = Terms {
         access,
         until,

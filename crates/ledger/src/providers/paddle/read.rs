@@ -2,7 +2,7 @@
 
 use crate::field::Field;
 use crate::fold::order::{Effect, Line, Payment, Quote, Reversal, Stage};
-use crate::fold::subscription::{Access, Item, Terms};
+use crate::fold::subscription::{Access, SubscriptionItem, Terms};
 use crate::key::Kind;
 use crate::read::{MAX_ITEMS, Read, Reader, need};
 
@@ -33,7 +33,8 @@ fn ids(item: Field) -> Vec<String> {
 fn subscription(reader: &mut Reader, id: String, status: String, data: Field) -> Read {
     let (access, change) = (Access::of(&status), data.get("scheduled_change"));
     let ends = matches!(change.get("action").str(), "cancel" | "pause");
-    let item = |item: Field| Item { ids: ids(item), quantity: item.get("quantity").quantity().unwrap_or(1) };
+    let item =
+        |item: Field| SubscriptionItem { ids: ids(item), quantity: item.get("quantity").quantity().unwrap_or(1) };
     let terms = Terms {
         access,
         status,
@@ -88,7 +89,8 @@ fn transaction(reader: &mut Reader, id: String, status: String, data: Field) -> 
     Ok(())
 }
 
-/// A line's subtotal never holds tax. Where the price that was quoted did, that price is the list price.
+/// One line with its list price. Paddle's subtotal never includes tax, so for a price that was quoted with tax
+/// included, the tax is added back.
 fn line(item: Field, details: Field, currency: &str) -> Read<Line> {
     let (price, ids, quantity) = (item.get("price"), ids(item), item.get("quantity").quantity());
     let units = quantity.unwrap_or(1);

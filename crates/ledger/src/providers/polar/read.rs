@@ -4,7 +4,7 @@
 
 use crate::field::Field;
 use crate::fold::order::{Effect, Line, Payment, Quote, Reversal, Stage};
-use crate::fold::subscription::{Access, Item, Terms};
+use crate::fold::subscription::{Access, SubscriptionItem, Terms};
 use crate::key::Kind;
 use crate::read::{Read, Reader, need};
 
@@ -50,7 +50,7 @@ fn subscription(reader: &mut Reader, id: String, status: String, data: Field) ->
         status,
         until,
         renews: period_end.filter(|_| access != Access::No && until.is_none()),
-        items: vec![Item { ids: product(data), quantity: data.get("seats").quantity().unwrap_or(1) }],
+        items: vec![SubscriptionItem { ids: product(data), quantity: data.get("seats").quantity().unwrap_or(1) }],
         subject: subject(reader, data),
         customer: customer(data),
         created: data.get("created_at").date(),

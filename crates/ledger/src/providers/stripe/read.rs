@@ -5,7 +5,7 @@ use crate::field::Field;
 use crate::fold::connect::{AccountFact, AccountValue, PayoutValue, TransferValue};
 use crate::fold::customer::CustomerFact;
 use crate::fold::order::{Effect, Line, OrderFact, Payment, Quote, Reversal, Stage};
-use crate::fold::subscription::{Access, Item, SubscriptionFact, Terms};
+use crate::fold::subscription::{Access, SubscriptionFact, SubscriptionItem, Terms};
 use crate::key::Kind;
 use crate::marks::Marks;
 use crate::read::{MAX_ITEMS, Read, Reader, need};
@@ -67,7 +67,7 @@ pub(super) fn read(reader: &mut Reader, root: Field) -> Read {
         reader.say(Kind::Account, account, Change::Account(fact));
     } else {
         mention_related(reader, object.json);
-        // Only this tells whose a detached payment method was.
+        // A detached payment method names its customer only in `previous_attributes`.
         reader.mention(Kind::Customer, customer(object.previous));
     }
     Ok(())
@@ -157,7 +157,10 @@ fn subscription(reader: &mut Reader, id: &str, object: Object) -> Read {
     let item = |item: Field| {
         let price = item.get("price").or(item.get("plan"));
         let ids = [price.reference(), price.get("lookup_key").id(), price.get("product").reference()];
-        Item { ids: ids.into_iter().flatten().collect(), quantity: item.get("quantity").quantity().unwrap_or(1) }
+        SubscriptionItem {
+            ids: ids.into_iter().flatten().collect(),
+            quantity: item.get("quantity").quantity().unwrap_or(1),
+        }
     };
     let period_end = |of: Field| of.get("current_period_end").unix_seconds();
     let period_end = period_end(json).or_else(|| listed().filter_map(period_end).min());
@@ -245,7 +248,7 @@ fn session(reader: &mut Reader, id: &str, Object { json, verb, .. }: Object) -> 
         reader.order(id, OrderFact::PaidBy(intent.clone()));
     }
     let order = intent.as_deref().unwrap_or(id);
-    // A Session never goes back, though a fetch shows one whose payment failed as merely unpaid.
+    // The stage is the tier, so a later snapshot cannot undo it: a fetch shows a failed payment as merely unpaid.
     reader.order(order, OrderFact::Sale(Box::new(Snapshot { tier: stage as u8, ..reader.snapshot(payment) })));
     reader.email(order, json.get("customer_details").get("email").or(json.get("customer_email")), true);
     Ok(())
