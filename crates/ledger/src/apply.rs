@@ -12,7 +12,7 @@ use crate::fact::{Change, Fact};
 use crate::fold::customer::CustomerState;
 use crate::fold::order::OrderFact;
 use crate::fold::subject::Share;
-use crate::fold::{self, Fold, Outcome, Owners};
+use crate::fold::{self, Fold, Folded, Owners};
 use crate::key::{Key, Kind};
 use crate::notice::Notice;
 use crate::state::{Body, Effects, State};
@@ -370,7 +370,7 @@ fn shares(effects: &Effects, sign: i64) -> impl Iterator<Item = (String, Share)>
 }
 
 /// The object's row, if it differs from the stored one or is wanted `whole`.
-fn row(key: &Key, slot: &mut Slot, old: &Effects, outcome: Outcome, whole: bool) -> Option<Row> {
+fn row(key: &Key, slot: &mut Slot, old: &Effects, outcome: Folded, whole: bool) -> Option<Row> {
     if slot.stored.is_empty() && slot.state.is_blank() {
         return None;
     }
@@ -387,7 +387,7 @@ fn row(key: &Key, slot: &mut Slot, old: &Effects, outcome: Outcome, whole: bool)
         }
         kept.is_none()
     });
-    let Outcome { view, status, attention, unowned, wake_at, refetch_at, .. } = outcome;
+    let Folded { view, status, attention, unowned, wake_at, refetch_at, .. } = outcome;
     let (key, created_at) = (key.clone(), slot.state.effects.created);
     Some(Row { key, state, view, status, attention, unowned, created_at, wake_at, refetch_at, linked, unlinked })
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Fold, Outcome, REFETCH_DELAY};
+use super::{Fold, Folded, REFETCH_DELAY};
 use crate::key::Key;
 use crate::state::Effects;
 use crate::stored::{keep_max, keep_min, to_json};
@@ -61,7 +61,7 @@ impl AccountState {
         }
     }
 
-    pub fn fold(&mut self, fold: &mut Fold) -> Outcome {
+    pub fn fold(&mut self, fold: &mut Fold) -> Folded {
         let (key, newest, unknown) = (fold.key, self.snapshots.newest(), AccountValue::default());
         let value = newest.as_ref().map_or(&unknown, |newest| &newest.snapshot.value);
         let view = AccountView {
@@ -81,14 +81,14 @@ impl AccountState {
         let as_of = newest.as_ref().map(|newest| newest.snapshot.at());
         let ambiguous = newest.is_some_and(|newest| newest.ambiguous);
         let (subjects, created) = (value.subject.iter().cloned().collect(), self.created.unwrap_or(0));
-        Outcome {
+        Folded {
             view: Some(to_json(&view)),
             status: Some(if view.connected { "connected" } else { "disconnected" }.into()),
             unowned: view.subject.is_none(),
             refetch_at: as_of.filter(|_| ambiguous && view.connected).map(|at| at + REFETCH_DELAY),
             effects: Effects { subjects, created, ..Effects::default() },
             as_of,
-            ..Outcome::default()
+            ..Folded::default()
         }
     }
 }
@@ -112,8 +112,8 @@ stored! {
 }
 
 impl PayoutState {
-    pub fn fold(&mut self, fold: &mut Fold) -> Outcome {
-        let Some(newest) = self.snapshots.newest() else { return Outcome::default() };
+    pub fn fold(&mut self, fold: &mut Fold) -> Folded {
+        let Some(newest) = self.snapshots.newest() else { return Folded::default() };
         let PayoutValue { status, amount, currency, failure, account, created } = newest.snapshot.value.clone();
         let payout = Payout { id: fold.key.id.clone(), account, status, amount, currency, failure };
         if self.told != payout.status {
@@ -124,8 +124,8 @@ impl PayoutState {
             }
             self.told.clone_from(&payout.status);
         }
-        let outcome = listed(&payout, payout.account.clone(), created, newest.snapshot.at());
-        Outcome { status: Some(payout.status), ..outcome }
+        let folded = listed(&payout, payout.account.clone(), created, newest.snapshot.at());
+        Folded { status: Some(payout.status), ..folded }
     }
 }
 
@@ -140,14 +140,14 @@ stored! {
     }
 }
 
-pub(crate) fn fold_transfer(snapshots: &Timeline<TransferValue>, key: &Key) -> Outcome {
-    let Some(newest) = snapshots.newest() else { return Outcome::default() };
+pub(crate) fn fold_transfer(snapshots: &Timeline<TransferValue>, key: &Key) -> Folded {
+    let Some(newest) = snapshots.newest() else { return Folded::default() };
     let TransferValue { reversed, amount, currency, account, created } = newest.snapshot.value.clone();
     let transfer = Transfer { id: key.id.clone(), account: account.clone(), amount, currency, reversed };
     listed(&transfer, account, created, newest.snapshot.at())
 }
 
-fn listed(view: &impl Serialize, account: Option<String>, created: Option<i64>, as_of: i64) -> Outcome {
+fn listed(view: &impl Serialize, account: Option<String>, created: Option<i64>, as_of: i64) -> Folded {
     let effects = Effects { account, created: created.unwrap_or(as_of), ..Effects::default() };
-    Outcome { view: Some(to_json(view)), effects, as_of: Some(as_of), ..Outcome::default() }
+    Folded { view: Some(to_json(view)), effects, as_of: Some(as_of), ..Folded::default() }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Outcome;
+use super::Folded;
 use super::subject::Share;
 use crate::state::Effects;
 use crate::time;
@@ -18,15 +18,15 @@ stored! {
 }
 
 impl GrantState {
-    pub fn fold(&self) -> Outcome {
+    pub fn fold(&self) -> Folded {
         let Self { subject, entitlement, until, quantity } = self.clone();
         if quantity == 0 {
-            return Outcome::default();
+            return Folded::default();
         }
         let shown = until.map(time::timestamp);
         let view = json!({"subject": subject, "entitlement": entitlement, "until": shown, "quantity": quantity});
         let gives = vec![Share { name: entitlement, until, quantity }];
         let effects = Effects { subjects: vec![subject], gives, ..Effects::default() };
-        Outcome { view: Some(view.to_string()), effects, ..Outcome::default() }
+        Folded { view: Some(view.to_string()), effects, ..Folded::default() }
     }
 }

@@ -80,7 +80,7 @@ pub(crate) fn owners<'a>(state: &State, customers: &mut impl Customers<'a>) -> O
 
 /// The parts of a row that a fold decides.
 #[derive(Default)]
-pub(crate) struct Outcome {
+pub(crate) struct Folded {
     pub view: Option<String>,
     pub status: Option<String>,
     pub attention: Option<Attention>,
@@ -92,7 +92,7 @@ pub(crate) struct Outcome {
     pub as_of: Option<i64>,
 }
 
-impl Outcome {
+impl Folded {
     pub fn digest(&self) -> u32 {
         let numbers = [self.attention.map(Attention::code), self.wake_at, self.refetch_at];
         let seed = numbers.iter().fold(0, |seed, number| xxh3_64_with_seed(&number.unwrap_or(-1).to_le_bytes(), seed));
@@ -132,8 +132,8 @@ impl<'a> Fold<'a> {
     }
 
     /// Folds anything but a subject.
-    pub fn purchase(&mut self, state: &mut State, rules: &Rules, owners: Owners, reversals: Vec<OrderFact>) -> Outcome {
-        let mut outcome = match &mut state.body {
+    pub fn purchase(&mut self, state: &mut State, rules: &Rules, owners: Owners, reversals: Vec<OrderFact>) -> Folded {
+        let mut folded = match &mut state.body {
             Body::Subscription(subscription) => subscription.fold(self, rules, owners, state.fetched),
             Body::Order(order) => {
                 if state.erased.is_some() {
@@ -142,19 +142,19 @@ impl<'a> Fold<'a> {
                 order.fold(self, rules, owners, reversals)
             }
             Body::Alias(_, intent) => {
-                Outcome { effects: Effects { order: Some(intent.clone()), ..Effects::default() }, ..Outcome::default() }
+                Folded { effects: Effects { order: Some(intent.clone()), ..Effects::default() }, ..Folded::default() }
             }
             Body::Account(account) => account.fold(self),
             Body::Payout(payout) => payout.fold(self),
             Body::Transfer(snapshots) => connect::fold_transfer(snapshots, self.key),
             Body::Grant(grant) => grant.fold(),
-            Body::Empty | Body::Customer(_) | Body::Subject(_) => Outcome::default(),
+            Body::Empty | Body::Customer(_) | Body::Subject(_) => Folded::default(),
         };
-        state.known |= outcome.view.is_some();
+        state.known |= folded.view.is_some();
         // A snapshot from the thin event's own second is taken to tell of the same change, so no fetch is needed.
-        let covered = |at: i64| state.fetched > Some(at) || outcome.as_of >= Some(at - at % SECOND);
+        let covered = |at: i64| state.fetched > Some(at) || folded.as_of >= Some(at - at % SECOND);
         let thin = state.thin.as_ref().map(|(at, _)| *at).filter(|at| !covered(*at));
-        keep_min(&mut outcome.refetch_at, thin);
-        outcome
+        keep_min(&mut folded.refetch_at, thin);
+        folded
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::subject::{Share, add_share};
 use super::verdict::{Accepted, OrderVerdict};
-use super::{Checkout, Fold, Outcome, Owners};
+use super::{Checkout, Fold, Folded, Owners};
 use crate::catalog::Rules;
 use crate::key::Key;
 use crate::state::Effects;
@@ -252,7 +252,7 @@ impl OrderState {
         self.payments().filter_map(|payment| payment.created).min()
     }
 
-    pub fn fold(&mut self, fold: &mut Fold, rules: &Rules, owners: Owners, reversals: Vec<OrderFact>) -> Outcome {
+    pub fn fold(&mut self, fold: &mut Fold, rules: &Rules, owners: Owners, reversals: Vec<OrderFact>) -> Folded {
         let key = fold.key;
         if !reversals.is_empty() {
             if let Some(verdict) = self.verdict(key, rules).filter(|verdict| verdict.status == OrderStatus::Paid) {
@@ -263,7 +263,7 @@ impl OrderState {
         // Whoever paid before the ledger existed has been served already.
         self.told.paid |= !fold.news && self.stage() >= Stage::Paid;
         let as_of = [&self.sales, &self.intents].into_iter().filter_map(|of| Some(of.newest()?.snapshot.at())).max();
-        let Some(mut verdict) = self.verdict(key, rules) else { return Outcome { as_of, ..Outcome::default() } };
+        let Some(mut verdict) = self.verdict(key, rules) else { return Folded { as_of, ..Folded::default() } };
         if let Some(accepted) = verdict.accepted.take() {
             self.accepted = accepted;
         }
@@ -278,14 +278,14 @@ impl OrderState {
             }
         }
         let Owners { subjects, watches } = owners;
-        Outcome {
+        Folded {
             view: Some(to_json(&order)),
             status: Some(order.status.as_str().into()),
             unowned: subjects.is_empty(),
             wake_at,
             effects: Effects { subjects, gives, watches, account: order.account, order: None, created },
             as_of,
-            ..Outcome::default()
+            ..Folded::default()
         }
     }
 

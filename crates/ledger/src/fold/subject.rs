@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Fold, Outcome};
+use super::{Fold, Folded};
 use crate::fact::{Change, Fact};
 use crate::key::Key;
 use crate::state::State;
@@ -47,7 +47,7 @@ struct Seats<'a> {
 
 impl SubjectState {
     /// Each delta comes with whether it is news. An entitlement that changes by no news at all changes silently.
-    pub fn fold(&mut self, fold: &mut Fold, deltas: Vec<(Share, bool)>) -> Outcome {
+    pub fn fold(&mut self, fold: &mut Fold, deltas: Vec<(Share, bool)>) -> Folded {
         let named = |news: bool| deltas.iter().filter(move |delta| delta.1 == news).map(|delta| &delta.0.name);
         let mut silent: Vec<String> = named(false).cloned().collect();
         silent.sort();
@@ -79,10 +79,10 @@ impl SubjectState {
         }
         let shown =
             self.shares.iter().map(|s| ShareView { entitlement: &s.name, until_ms: s.until, quantity: s.quantity });
-        Outcome {
+        Folded {
             view: Some(to_json(&shown.collect::<Vec<_>>())),
             wake_at: self.shares.iter().filter_map(|share| share.until).min(),
-            ..Outcome::default()
+            ..Folded::default()
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::app_store::{Purchase, StoreEvent};
 use super::customer::Customers;
 use super::subject::{Share, add_share};
-use super::{Checkout, Fold, Outcome, Owners, REFETCH_DELAY};
+use super::{Checkout, Fold, Folded, Owners, REFETCH_DELAY};
 use crate::apply::Attention;
 use crate::catalog::Rules;
 use crate::key::Key;
@@ -163,9 +163,9 @@ impl SubscriptionState {
         Some(CurrentTerms { terms, event, as_of, ambiguous, access, until, products, quantity, gives })
     }
 
-    pub fn fold(&mut self, fold: &mut Fold, rules: &Rules, owners: Owners, fetched: Option<i64>) -> Outcome {
+    pub fn fold(&mut self, fold: &mut Fold, rules: &Rules, owners: Owners, fetched: Option<i64>) -> Folded {
         let key = fold.key;
-        let Some(current) = self.current_terms(key, rules) else { return Outcome::default() };
+        let Some(current) = self.current_terms(key, rules) else { return Folded::default() };
         let stale_ms = current.stale_at(fetched);
         let unmatched = current.access && !current.is_matched() && time::lasts(current.until, fold.now);
         let CurrentTerms { terms, as_of, ambiguous, access, until, products, quantity, gives, .. } = current;
@@ -197,7 +197,7 @@ impl SubscriptionState {
         }
         self.unmatched = unmatched;
         let Subscription { subjects, account, status, .. } = subscription;
-        Outcome {
+        Folded {
             view: Some(json),
             status: Some(status),
             attention: unmatched.then_some(Attention::Unmatched),
