@@ -12,5 +12,6 @@ mod notices;
 mod orders;
 mod payloads;
 mod properties;
+mod providers;
 mod stories;
 mod subscriptions;
