@@ -11,12 +11,37 @@ use tokio::sync::OnceCell;
 
 use crate::error::{ApiError, Result};
 
+const MIN_TOKEN_CHARS: usize = 16;
+
+/// A configured API token without the spaces around it, or what is wrong with it.
+pub fn check_token(token: &str) -> std::result::Result<&str, oncehook::Error> {
+    let fault = match token.trim() {
+        token if !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            "a token travels in a header, so it must be printable ASCII with no spaces".into()
+        }
+        token if token.len() < MIN_TOKEN_CHARS => {
+            format!(
+                "an API token under {MIN_TOKEN_CHARS} characters can be guessed: use a longer one, or leave it out to have one generated"
+            )
+        }
+        token => return Ok(token),
+    };
+    Err(oncehook::Error::Setup(fault))
+}
+
 /// The token's digest. Comparing digests hides even the token's length.
 pub struct Token(OnceCell<[u8; 32]>);
 
 impl Token {
     pub fn new(configured: Option<String>) -> Self {
-        Self(OnceCell::new_with(configured.map(|token| digest(&token))))
+        let checked = |token: String| {
+            digest(
+                check_token(&token)
+                    .inspect_err(|error| tracing::error!("the API admits nobody: {error}"))
+                    .unwrap_or_default(),
+            )
+        };
+        Self(OnceCell::new_with(configured.map(checked)))
     }
 
     /// The stored token is fetched when first needed, as the store may start later.

@@ -14,6 +14,6 @@ pub async fn alive() -> Json<Done> {
 pub async fn ready(State(admin): crate::State) -> Result<Json<Done>> {
     admin.engine.ready().await.map(|()| Json(Done::OK)).map_err(|error| {
         tracing::debug!("not ready: {error}");
-        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "The store is unreachable.")
+        ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", "The store is unreachable, or takes no writes.")
     })
 }

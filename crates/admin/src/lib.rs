@@ -29,6 +29,7 @@ use axum::{Router, middleware};
 use oncehook::Engine;
 
 use crate::auth::Token;
+pub use crate::auth::check_token;
 use crate::error::ApiError;
 use crate::waits::Waits;
 
@@ -43,7 +44,8 @@ type State = axum::extract::State<Arc<Admin>>;
 
 /// Serves the dashboard, `/v1` and `/metrics` to holders of the token, and `/healthz` and `/readyz` to anyone.
 ///
-/// With no `token`, the one that [`Engine::api_token`] keeps in the database counts. An empty token admits nobody.
+/// With no `token`, the one that [`Engine::api_token`] keeps in the database counts. A token that [`check_token`]
+/// refuses admits nobody.
 pub fn router(engine: Engine, token: Option<String>) -> Router {
     router_with_shutdown(engine, token, std::future::pending())
 }

@@ -47,8 +47,12 @@ pub async fn scrape(State(admin): crate::State) -> impl IntoResponse {
     let mut out = Exposition::default();
     out.family("build_info", "The running version.");
     out.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
-    out.family("store_up", "Whether the store answered. If not, the other metrics are left out.");
-    out.sample(&[], report.is_ok().into());
+    out.family(
+        "store_up",
+        "Whether the store answers and takes writes. If it does not answer, the other metrics are left out.",
+    );
+    let up = report.as_ref().is_ok_and(|report| report.problems.iter().all(|problem| problem.code != "read_only"));
+    out.sample(&[], up.into());
     if let Ok(report) = report {
         sources(&mut out, &report.sources);
         queues(&mut out, &report.queues);

@@ -49,7 +49,7 @@ impl Browser {
         let folder = tempfile::tempdir().unwrap();
         let engine = engine(&folder);
         Self {
-            app: oncehook_admin::router(engine.clone(), Some("sesame".into())),
+            app: oncehook_admin::router(engine.clone(), Some("open-sesame-open-sesame".into())),
             engine,
             cookie: String::new(),
             folder,
@@ -58,7 +58,7 @@ impl Browser {
 
     async fn signed_in() -> Self {
         let mut browser = Self::new();
-        let answer = browser.post("sign-in", &[], "token=sesame").await;
+        let answer = browser.post("sign-in", &[], "token=open-sesame-open-sesame").await;
         Self { cookie: answer.header("set-cookie").split(';').next().unwrap().into(), ..browser }
     }
 
@@ -98,11 +98,17 @@ impl Browser {
 async fn nothing_shows_or_changes_without_a_session() {
     let mut browser = Browser::signed_in().await;
     let (session, form_token) = (browser.cookie.clone(), browser.form_token().await);
-    assert!(!session.contains("sesame"));
+    assert!(!session.contains("open-sesame-open-sesame"));
     assert_eq!(browser.send("GET", "/v1/events", &[], "").await.status, 401, "a cookie does not open the API");
 
     let prolonged = session.replacen('=', "=9", 1);
-    for cookie in ["", "oncehook_session=sesame", "oncehook_session=1.", &prolonged, &session[..session.len() - 1]] {
+    for cookie in [
+        "",
+        "oncehook_session=open-sesame-open-sesame",
+        "oncehook_session=1.",
+        &prolonged,
+        &session[..session.len() - 1],
+    ] {
         browser.cookie = cookie.into();
         for page in PAGES.into_iter().chain(["payload?source=stripe&id=1", "search?q=u"]) {
             let answer = browser.get(page).await;
@@ -120,7 +126,7 @@ async fn nothing_shows_or_changes_without_a_session() {
 #[tokio::test]
 async fn a_session_holds_on_other_instances_until_the_token_changes() {
     let mut browser = Browser::signed_in().await;
-    for (token, status) in [("sesame", 200), ("changed", 303), ("", 303)] {
+    for (token, status) in [("open-sesame-open-sesame", 200), ("changed", 303), ("", 303)] {
         browser.app = oncehook_admin::router(engine(&browser.folder), Some(token.into()));
         assert_eq!(browser.get("events").await.status, status);
     }
@@ -132,16 +138,17 @@ async fn signing_in_sets_a_careful_cookie_and_stays_on_the_site() {
     for (header, secure) in
         [(("origin", "http://a"), false), (("origin", "https://a"), true), (("x-forwarded-proto", "https"), true)]
     {
-        let answer = browser.post("sign-in", &[header], "token=+sesame%0A").await;
+        let answer = browser.post("sign-in", &[header], "token=+open-sesame-open-sesame%0A").await;
         assert!(answer.header("set-cookie").contains("; Max-Age=43200; HttpOnly; SameSite=Lax"));
         assert_eq!(answer.header("set-cookie").contains("Secure"), secure);
     }
     let asked = browser.get("subject?id=a%2Fb&mode=test").await;
-    let answer = browser.post(&asked.header("location")[2..], &[], "token=sesame").await;
+    let answer = browser.post(&asked.header("location")[2..], &[], "token=open-sesame-open-sesame").await;
     assert_eq!(answer.header("location"), "./subject?id=a%2Fb&mode=test");
     for next in ["//example.com", "https://example.com", "/\\example.com", "./..//x", ".//x", "./a?\r\nb: c", "./a?é"]
     {
-        let answer = browser.post(&format!("sign-in?next={}", encoded(next)), &[], "token=sesame").await;
+        let answer =
+            browser.post(&format!("sign-in?next={}", encoded(next)), &[], "token=open-sesame-open-sesame").await;
         assert_eq!(answer.header("location"), "./status", "{next}");
     }
 }
@@ -269,8 +276,8 @@ async fn metrics_outlive_a_restart_and_take_no_label_from_a_request() {
     _ = browser.engine.begin("stripe", &HeaderMap::new(), Bytes::new()).await;
     browser.engine.close().await;
 
-    browser.app = oncehook_admin::router(engine(&browser.folder), Some("sesame".into()));
-    let scraped = browser.send("GET", "/metrics", &[("authorization", "Bearer sesame")], "").await;
+    browser.app = oncehook_admin::router(engine(&browser.folder), Some("open-sesame-open-sesame".into()));
+    let scraped = browser.send("GET", "/metrics", &[("authorization", "Bearer open-sesame-open-sesame")], "").await;
     for line in [
         "oncehook_store_up 1",
         r#"oncehook_events_total{source="stripe",outcome="accepted"} 1"#,
@@ -288,7 +295,8 @@ async fn metrics_outlive_a_restart_and_take_no_label_from_a_request() {
     }
 
     let unreachable = Store::open_existing(&format!("sqlite://{}/none.db", browser.folder.path().display())).unwrap();
-    browser.app = oncehook_admin::router(Engine::builder(unreachable).build().unwrap(), Some("sesame".into()));
-    let scraped = browser.send("GET", "/metrics", &[("authorization", "Bearer sesame")], "").await;
+    browser.app =
+        oncehook_admin::router(Engine::builder(unreachable).build().unwrap(), Some("open-sesame-open-sesame".into()));
+    let scraped = browser.send("GET", "/metrics", &[("authorization", "Bearer open-sesame-open-sesame")], "").await;
     assert!(scraped.text().ends_with("oncehook_store_up 0\n"));
 }

@@ -119,6 +119,15 @@ pub fn progress(message: &'static str) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
+/// For a command that may have queued work. It goes to standard error, so that it can follow JSON too.
+pub async fn when_work_starts(engine: &oncehook::Engine) -> anyhow::Result<()> {
+    if let Some(sleep) = engine.longest_sleep().await? {
+        let minutes = sleep.as_secs() / 60;
+        eprintln!("The database is let sleep, so queued work starts at the next request, or within {minutes} minutes.");
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,10 +14,11 @@ use crate::fold::order::OrderFact;
 use crate::fold::subject::Share;
 use crate::fold::{self, Fold, Folded, Owners};
 use crate::key::{Key, Kind};
+use crate::mend::{self, Remains};
 use crate::notice::Notice;
 use crate::state::{Body, Effects, State};
 
-/// The stored objects, as seen from inside the transaction that will write the changes.
+/// The stored objects. The store must write the changes only if all that it gave here is still as it was.
 pub trait Objects: Send {
     /// Why the store could not answer.
     type Error;
@@ -25,24 +26,25 @@ pub trait Objects: Send {
     /// The state of each key, in order: `None` if there is no row, and empty if it was only mentioned or linked to.
     fn load(&mut self, keys: &[Key]) -> impl Future<Output = Result<Vec<Option<Vec<u8>>>, Self::Error>> + Send;
 
-    /// The objects that link to any of these keys.
+    /// The objects that link to any of these keys. A store may give only some, and fold the others again later.
     fn dependents(&mut self, keys: &[Key]) -> impl Future<Output = Result<Vec<Key>, Self::Error>> + Send;
+
+    /// The rest of the row of an object whose state cannot be read.
+    fn remains(&mut self, key: &Key) -> impl Future<Output = Result<Remains, Self::Error>> + Send;
 }
 
-/// Why a batch could not be applied.
-#[derive(Debug, thiserror::Error)]
-pub enum ApplyError<E> {
-    /// The store failed.
-    #[error(transparent)]
-    Objects(E),
-    /// A stored state is damaged, or was written by a later release.
-    #[error("the stored state of {:?} {:?} cannot be read: {source}", key.kind, key.id)]
-    State {
-        /// Whose it is.
-        key: Key,
-        /// What is wrong with it.
-        source: serde_json::Error,
-    },
+/// What to fold.
+#[derive(Clone, Debug, Default)]
+pub struct Input {
+    /// They are merged into their objects.
+    pub facts: Vec<Fact>,
+    /// More objects to fold, since the catalog or the time has changed.
+    pub refold: Vec<Key>,
+    /// The facts are old ones, read again: what they change is taken as already announced.
+    pub quiet: bool,
+    /// Give the row of every object that is folded, changed or not, with all its links, so that the store can compare
+    /// them with its own.
+    pub whole: bool,
 }
 
 /// What a batch changes. It must all be written in one transaction.
@@ -50,8 +52,11 @@ pub enum ApplyError<E> {
 pub struct Changes {
     /// The rows that changed, each once.
     pub rows: Vec<Row>,
-    /// The notices of every mode, in order.
+    /// The notices, in order.
     pub notices: Vec<Notice>,
+    /// The objects whose state could not be read. A subject went on from its view. The others were left as they are,
+    /// without this batch's facts, until they are [mended](crate::mend).
+    pub damaged: Vec<Key>,
 }
 
 /// Something that an operator should look at, beyond a row's status and owner.
@@ -90,6 +95,8 @@ pub struct Row {
     pub wake_at: Option<i64>,
     /// From when it should be fetched from the provider; for one that cannot be, from when it is stale.
     pub refetch_at: Option<i64>,
+    /// The ids of the objects that its next fold will probably want, so that a store can load them along with it.
+    pub related: Vec<String>,
     /// Links to add, after `unlinked` are removed.
     pub linked: Vec<Link>,
     /// Links to remove.
@@ -105,50 +112,44 @@ pub struct Link {
     pub created_at: i64,
 }
 
-/// Merges `facts` into their objects, and folds those, the objects in `refold` and whatever depends on them.
-///
-/// It loads no key twice, and usually calls [`Objects::load`] twice. Batches must not overlap in time.
+/// Merges facts into their objects, and folds those and whatever depends on them. All must be of one mode, whose
+/// `rules` these are. It loads no key twice.
 pub async fn apply<O: Objects>(
     objects: &mut O,
     rules: &Rules,
     now: Timestamp,
-    facts: Vec<Fact>,
-    refold: Vec<Key>,
-) -> Result<Changes, ApplyError<O::Error>> {
-    run(objects, rules, now, facts, refold, false).await
+    input: Input,
+) -> Result<Changes, O::Error> {
+    run(objects, rules, now, input, None).await
 }
 
-/// Like [`apply`] with no facts, but gives the row of every object that it folds, changed or not, with all its links.
-/// A store compares them with its own, to find damage.
-pub async fn restate<O: Objects>(
+/// `mending` is a damaged object that starts afresh.
+pub(crate) async fn run<O: Objects>(
     objects: &mut O,
     rules: &Rules,
     now: Timestamp,
-    keys: Vec<Key>,
-) -> Result<Changes, ApplyError<O::Error>> {
-    run(objects, rules, now, Vec::new(), keys, true).await
-}
-
-async fn run<O: Objects>(
-    objects: &mut O,
-    rules: &Rules,
-    now: Timestamp,
-    facts: Vec<Fact>,
-    refold: Vec<Key>,
-    whole: bool,
-) -> Result<Changes, ApplyError<O::Error>> {
-    let mut batch = Batch { whole, ..Batch::with_capacity(2 * (facts.len() + refold.len())) };
+    Input { facts, refold, quiet, whole }: Input,
+    mending: Option<&Key>,
+) -> Result<Changes, O::Error> {
+    let (places, keys, slots) = Default::default();
+    let mut batch = Batch { places, keys, slots, loaded: 0, whole, quiet, now, mending };
     let facts: Vec<_> = facts.into_iter().map(|fact| (batch.touch(fact.key), fact.fetched, fact.change)).collect();
     batch.touch_all(refold);
     batch.load(objects).await?;
     let customers = batch.add(facts);
     if !customers.is_empty() {
-        batch.touch_all(objects.dependents(&customers).await.map_err(ApplyError::Objects)?);
+        for key in objects.dependents(&customers).await? {
+            let place = batch.touch(key);
+            batch.slots[place].quiet |= quiet;
+        }
         batch.load(objects).await?;
     }
     let sessions = batch.hand_over_sessions();
     batch.load(objects).await?;
-    for (place, session) in sessions {
+    for (from, place, session) in sessions {
+        // A Session keeps what it knows until the order that it belongs to can take it.
+        batch.slots[from].touched &= batch.slots[place].health != Health::Frozen;
+        batch.slots[place].quiet |= batch.slots[from].quiet;
         batch.slots[place].state.take_over(session);
     }
     while !batch.find_owners() {
@@ -158,17 +159,35 @@ async fn run<O: Objects>(
     batch.load(objects).await?;
     batch.erase(erasers);
 
-    let mut changes = Changes { rows: Vec::with_capacity(2 * batch.slots.len()), notices: Vec::new() };
+    let mut changes = Changes { rows: Vec::with_capacity(2 * batch.slots.len()), ..Changes::default() };
     batch.fold_purchases(rules, now, &mut changes);
     batch.load(objects).await?;
     batch.fold_subjects(now, &mut changes);
-    Ok(changes)
+    let damaged = batch.keys.into_iter().zip(batch.slots);
+    let damaged = damaged.filter(|(_, slot)| matches!(slot.health, Health::Frozen | Health::Recovered));
+    Ok(Changes { damaged: damaged.map(|(key, _)| key).collect(), ..changes })
+}
+
+/// Whether an object's stored state could be read, and what is done if not.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Health {
+    #[default]
+    Sound,
+    /// It is not folded or written, so what it gave stays as it was.
+    Frozen,
+    /// A subject, whose view holds its totals too.
+    Recovered,
+    /// It is made afresh from this batch's facts.
+    Mending,
 }
 
 #[derive(Default)]
 struct Slot {
     stored: Vec<u8>,
     state: State,
+    health: Health,
+    /// What changes in it is taken as already announced.
+    quiet: bool,
     /// It is to be folded, not only looked at.
     touched: bool,
     fetched: bool,
@@ -189,21 +208,18 @@ impl Slot {
 }
 
 /// The objects that a batch involves. `keys` and `slots` run in parallel; those from `loaded` on are still to load.
-struct Batch {
+struct Batch<'a> {
     places: HashMap<Key, usize>,
     keys: Vec<Key>,
     slots: Vec<Slot>,
     loaded: usize,
-    /// Unchanged rows and links are wanted too.
     whole: bool,
+    quiet: bool,
+    now: Timestamp,
+    mending: Option<&'a Key>,
 }
 
-impl Batch {
-    fn with_capacity(count: usize) -> Self {
-        let (keys, slots) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        Self { places: HashMap::with_capacity(count), keys, slots, loaded: 0, whole: false }
-    }
-
+impl Batch<'_> {
     fn want(&mut self, key: Key) -> usize {
         *self.places.entry(key).or_insert_with_key(|key| {
             self.keys.push(key.clone());
@@ -224,16 +240,23 @@ impl Batch {
         }
     }
 
-    async fn load<O: Objects>(&mut self, objects: &mut O) -> Result<(), ApplyError<O::Error>> {
+    async fn load<O: Objects>(&mut self, objects: &mut O) -> Result<(), O::Error> {
         let keys = &self.keys[self.loaded..];
         if keys.is_empty() {
             return Ok(());
         }
-        let states = objects.load(keys).await.map_err(ApplyError::Objects)?;
+        let states = objects.load(keys).await?;
         assert_eq!(states.len(), keys.len(), "Objects::load must answer for every key");
         for ((key, slot), stored) in keys.iter().zip(&mut self.slots[self.loaded..]).zip(states) {
             let Some(stored) = stored else { continue };
-            slot.state = State::decode(&stored).map_err(|source| ApplyError::State { key: key.clone(), source })?;
+            (slot.state, slot.health) = match State::decode(&stored) {
+                Ok(state) => (state, Health::Sound),
+                Err(_) if self.mending == Some(key) => (mend::blank(self.now), Health::Mending),
+                Err(_) => {
+                    let health = if key.kind == Kind::Subject { Health::Recovered } else { Health::Frozen };
+                    (mend::stand_in(key, &objects.remains(key).await?, self.now), health)
+                }
+            };
             slot.stored = stored;
         }
         self.loaded = self.keys.len();
@@ -246,8 +269,12 @@ impl Batch {
         for (place, fetched, change) in facts {
             let slot = &mut self.slots[place];
             slot.fetched |= fetched.is_some();
+            let before = self.quiet.then(|| slot.state.clone());
             match change {
-                Change::Order(fact) if fetched.is_none() && slot.state.order().may_overtake_paid(&fact) => {
+                _ if slot.health == Health::Frozen => {}
+                Change::Order(fact)
+                    if !self.quiet && fetched.is_none() && slot.state.order().may_overtake_paid(&fact) =>
+                {
                     slot.reversals.push(fact);
                 }
                 Change::Customer(_) => {
@@ -260,18 +287,20 @@ impl Batch {
                 }
                 _ => slot.state.add(change, fetched),
             }
+            // A fact that is known already must not silence a notice that the clock or the catalog brings.
+            slot.quiet |= before.is_some_and(|before| before != slot.state);
         }
         customers.sort();
         customers.dedup();
         customers
     }
 
-    /// Takes what is known under Checkout Sessions' ids, with the places of the orders that it belongs to.
-    fn hand_over_sessions(&mut self) -> Vec<(usize, State)> {
+    /// Takes what is known under Checkout Sessions' ids. Each comes with its place, and that of its order.
+    fn hand_over_sessions(&mut self) -> Vec<(usize, usize, State)> {
         let mut sessions = Vec::new();
         for place in 0..self.slots.len() {
             if let Some((intent, session)) = self.slots[place].state.hand_over(self.keys[place].mode) {
-                sessions.push((self.touch(self.keys[place].sibling(Kind::Order, &intent)), session));
+                sessions.push((place, self.touch(self.keys[place].sibling(Kind::Order, &intent)), session));
             }
         }
         sessions
@@ -282,7 +311,7 @@ impl Batch {
         let mut missing = Vec::new();
         for place in 0..self.slots.len() {
             let (key, slot) = (&self.keys[place], &self.slots[place]);
-            if !slot.touched || slot.owners.is_some() {
+            if !slot.touched || slot.owners.is_some() || slot.health == Health::Frozen {
                 continue;
             }
             let wanted = missing.len();
@@ -333,16 +362,20 @@ impl Batch {
             if key.kind == Kind::Subject {
                 continue;
             }
-            let Some(owners) = slot.owners.take() else { continue };
-            let news = slot.state.known || !slot.fetched;
+            let Some(mut owners) = slot.owners.take() else { continue };
+            owners.subjects = slot.state.keep_owners(owners.subjects, slot.quiet);
+            let imported = slot.fetched && !slot.state.known;
+            let news = !(imported || slot.quiet || slot.health == Health::Mending);
             let mut context = Fold::new(key, now, news, slot.state.sequence, &mut changes.notices);
+            context.imported = imported;
             let mut outcome = context.purchase(&mut slot.state, rules, owners, mem::take(&mut slot.reversals));
             slot.state.sequence = context.sequence;
             let old = mem::replace(&mut slot.state.effects, mem::take(&mut outcome.effects));
             changes.rows.extend(row(key, slot, &old, outcome, self.whole));
 
             let (mode, new) = (key.mode, &slot.state.effects);
-            if (&old.subjects, &old.gives) != (&new.subjects, &new.gives) {
+            // Its subjects still count what a mended object gave before the damage.
+            if (&old.subjects, &old.gives) != (&new.subjects, &new.gives) && slot.health != Health::Mending {
                 let deltas: Vec<_> = shares(&old, -1).chain(shares(new, 1)).collect();
                 for (subject, share) in deltas {
                     let place = self.touch(Key::subject(mode, subject));
@@ -389,5 +422,19 @@ fn row(key: &Key, slot: &mut Slot, old: &Effects, outcome: Folded, whole: bool) 
     });
     let Folded { view, status, attention, unowned, wake_at, refetch_at, .. } = outcome;
     let (key, created_at) = (key.clone(), slot.state.effects.created);
-    Some(Row { key, state, view, status, attention, unowned, created_at, wake_at, refetch_at, linked, unlinked })
+    let related = slot.state.related();
+    Some(Row {
+        key,
+        state,
+        view,
+        status,
+        attention,
+        unowned,
+        created_at,
+        wake_at,
+        refetch_at,
+        related,
+        linked,
+        unlinked,
+    })
 }

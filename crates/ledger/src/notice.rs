@@ -73,6 +73,10 @@ pub struct NoticeBody {
     /// When the ledger changed.
     #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub timestamp: Timestamp,
+    /// Whether it concerns real money.
+    #[serde(default)]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub mode: Mode,
     /// Rises with each notice about the same thing.
     pub sequence: u64,
     /// What changed, as it then stood.
@@ -109,16 +113,17 @@ pub struct EntitlementChange {
     pub quantity: i64,
 }
 
-pub(crate) fn body(kind: &str, timestamp: Timestamp, sequence: u64, data: &impl Serialize) -> String {
+pub(crate) fn body(kind: &str, timestamp: Timestamp, mode: Mode, sequence: u64, data: &impl Serialize) -> String {
     debug_assert!(NOTICE_TYPES.contains(&kind), "{kind}");
     #[derive(Serialize)]
     struct Borrowed<'a, D> {
         r#type: &'a str,
         timestamp: Timestamp,
+        mode: Mode,
         sequence: u64,
         data: D,
     }
-    to_json(&Borrowed { r#type: kind, timestamp, sequence, data })
+    to_json(&Borrowed { r#type: kind, timestamp, mode, sequence, data })
 }
 
 fn entitlement_change(notice_body: &str) -> Option<(u64, EntitlementChange)> {

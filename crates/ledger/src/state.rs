@@ -5,7 +5,7 @@ use oncehook_core::Mode;
 use serde::{Deserialize, Serialize};
 
 use crate::apply::Link;
-use crate::fact::Change;
+use crate::fact::{Change, Fact};
 use crate::fold::connect::{AccountState, PayoutState, TransferValue};
 use crate::fold::customer::CustomerState;
 use crate::fold::grant::GrantState;
@@ -67,6 +67,8 @@ stored! {
         effects: Effects,
         /// The owner that an operator chose.
         assigned: Option<String>,
+        /// Its owners from before an upgrade, beside those that the new reading gave instead.
+        kept: Option<(Vec<String>, Vec<String>)>,
         erased: Option<i64>,
         /// The newest thin event's time and account.
         thin: Option<(i64, Option<String>)>,
@@ -111,6 +113,23 @@ impl State {
             body => is_default(body),
         };
         body && (&self.assigned, self.erased, &self.thin, self.fetched) == (&None, None, &None, None)
+    }
+
+    /// The ids of its owners first, and then of the other objects that it links to.
+    pub fn related(&self) -> Vec<String> {
+        let Effects { subjects, watches, account, order, .. } = &self.effects;
+        let owner = if let Body::Customer(customer) = &self.body { customer.owner() } else { None };
+        owner.into_iter().chain(subjects).chain(watches).chain(account).chain(order).cloned().collect()
+    }
+
+    /// The owners that count, given those that its facts name. If `rereading` old payloads would take it from an
+    /// owner, it stays theirs, until something new names another.
+    pub fn keep_owners(&mut self, named: Vec<String>, rereading: bool) -> Vec<String> {
+        self.kept.take_if(|(_, then)| *then != named);
+        if rereading && self.effects.subjects.iter().any(|owner| !named.contains(owner)) {
+            self.kept = Some((self.effects.subjects.clone(), named.clone()));
+        }
+        self.kept.as_ref().map_or(named, |(owners, _)| owners.clone())
     }
 
     pub fn order(&mut self) -> &mut OrderState {
@@ -175,10 +194,23 @@ impl State {
     }
 }
 
-/// The PaymentIntent's order that the Checkout Session with this state has become part of.
-pub fn alias(state: &[u8]) -> Option<Key> {
+impl Fact {
+    /// A customer that folding it will want, though its event is not filed under that customer.
+    pub fn customer(&self) -> Option<&String> {
+        match &self.change {
+            Change::Subscription(SubscriptionFact::Snapshot(snapshot)) if snapshot.value.subject.is_none() => {
+                snapshot.value.customer.as_ref()
+            }
+            Change::Order(OrderFact::Sale(snapshot) | OrderFact::Intent(snapshot)) => snapshot.value.customer.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// The PaymentIntent's order that the Checkout Session with this key and state has become part of.
+pub fn alias(key: &Key, state: &[u8]) -> Option<Key> {
     match State::decode(state).ok()?.body {
-        Body::Alias(mode, intent) => Some(Key::new(mode, "stripe", Kind::Order, intent)),
+        Body::Alias(_, intent) => Some(key.sibling(Kind::Order, &intent)),
         _ => None,
     }
 }

@@ -6,10 +6,10 @@ type Cause = Arc<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The store is unreachable, full, locked or too far behind.
+    /// The store is unreachable, full, locked, read-only or too far behind.
     #[error("the store is unavailable: {}", describe(&**.0))]
     Unavailable(Cause),
-    /// The store refused a value, or holds one that cannot be read.
+    /// The store refused a statement or a value, or holds one that cannot be read.
     #[error("the store's data is at fault: {}", describe(&**.0))]
     Data(Cause),
     /// An argument is wrong.
@@ -25,6 +25,17 @@ pub enum Error {
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The causes of [`Error::Unavailable`] that the library acts on.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Obstacle {
+    #[error("another process was writing the same rows")]
+    Conflict(#[source] Cause),
+    #[error("it takes no writes: check that the URL is the primary's, and that its disk is not full")]
+    ReadOnly(#[source] Cause),
+    #[error("it takes no more connections")]
+    Crowded(#[source] Cause),
+}
+
 impl Error {
     pub(crate) fn unavailable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Unavailable(cause.into().into())
@@ -32,6 +43,18 @@ impl Error {
 
     pub(crate) fn data(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Data(cause.into().into())
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<&Obstacle> {
+        if let Self::Unavailable(cause) = self { cause.downcast_ref() } else { None }
+    }
+
+    pub(crate) fn is_conflict(&self) -> bool {
+        matches!(self.obstacle(), Some(Obstacle::Conflict(_)))
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        matches!(self.obstacle(), Some(Obstacle::ReadOnly(_)))
     }
 }
 

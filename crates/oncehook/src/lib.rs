@@ -1,22 +1,21 @@
 // `cargo package` moves the readme into the crate, and this follows it.
 #![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
-// With no SQL store's feature on, nothing calls the code that the drivers share.
-#![cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(dead_code, unused_variables))]
+// With some features off, nothing calls parts of the code that the drivers, the ledger and transactions share.
+#![cfg_attr(
+    not(all(feature = "sqlx-sqlite", feature = "sqlx-postgres", feature = "remote", feature = "deliveries")),
+    allow(dead_code, unused_imports, unused_mut, unused_variables)
+)]
 
+// Each of store, jobs, deployment, ledger, remote, status, engine and webhook uses only those before it.
 mod claims;
-mod clock;
-#[cfg(feature = "deliveries")]
-mod destination;
+mod deployment;
 mod engine;
 mod error;
-mod events;
 mod jobs;
 #[cfg(feature = "ledger")]
 pub mod ledger;
 #[cfg(any(feature = "http-client", feature = "postgres", feature = "redis"))]
 mod net;
-mod page;
-mod payload;
 mod random;
 #[cfg(feature = "remote")]
 pub mod remote;
@@ -32,24 +31,22 @@ pub use oncehook_core::{
     Reply, SignedRequest, Source, SourceError, SourceSettings, Verified, providers,
 };
 
-pub use self::claims::{ClaimStore, IdempotencyStore};
-#[cfg(feature = "deliveries")]
-pub use self::destination::Destination;
-pub use self::engine::{Begun, Engine, EngineBuilder, Worker};
+pub use self::claims::{Claim, ClaimStore, Claimed, IdempotencyStore};
+pub use self::deployment::Platform;
+pub use self::engine::{Begun, Drained, Engine, EngineBuilder, Pass, Worker, check_event_pattern};
 pub use self::error::Error;
-pub use self::events::{Attempt, EventFilter, EventRecord, Status};
-pub use self::jobs::{Job, JobFilter, JobRecord, Outcome, ReplayFilter, Replayed, Work};
+#[cfg(feature = "deliveries")]
+pub use self::jobs::Destination;
+pub use self::jobs::{
+    Attempt, EventFilter, EventRecord, Job, JobFilter, JobRecord, Moved, Outcome, ReplayFilter, Replayed, Settlement,
+    Status, Work,
+};
 #[cfg(feature = "http-client")]
-#[doc(hidden)]
 pub use self::net::http_client;
-pub use self::page::Page;
 pub use self::request::response;
-pub use self::store::Store;
+pub use self::store::{Clock, Page, Store};
 #[cfg(feature = "ledger")]
 pub use self::webhook::Notice;
 #[cfg(any(feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
 pub use self::webhook::{Database, Tx};
-pub use self::webhook::{Drained, Handler, SqlStorage, Storage, Task, Webhook};
-// For the npm binding, which is released with this crate. They are no promise to others.
-#[doc(hidden)]
-pub use self::{claims::Claim, claims::Claimed, clock::Clock};
+pub use self::webhook::{Handler, SqlStorage, Storage, Task, Webhook};

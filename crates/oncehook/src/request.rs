@@ -1,7 +1,6 @@
 //! From an HTTP request to a verified event, within limits of time and memory.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::header::{ALLOW, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
@@ -9,15 +8,11 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{BodyExt, Full};
 use jiff::Timestamp;
+use oncehook_core::body::{ALL_LARGE_BYTES, SMALL_BYTES, TIMEOUT};
 use oncehook_core::{Arrival, Refusal, Reply, Source, Verified};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// Bodies up to this size are always read, so that a flood of large ones cannot crowd out ordinary events.
-const SMALL_BODY: usize = 64 << 10;
-/// What all the larger bodies in this process may hold together. One body alone may be any allowed size.
-const LARGE_BODIES_BYTES: usize = 64 << 20;
-static LARGE_BODIES: Semaphore = Semaphore::const_new(LARGE_BODIES_BYTES);
+static LARGE_BODIES: Semaphore = Semaphore::const_new(ALL_LARGE_BYTES);
 
 /// A request, read whole. Keep it until the answer is known: it holds its share of memory.
 pub(crate) struct Read {
@@ -56,7 +51,7 @@ pub(crate) async fn read<B: Body>(source: &Source, request: Request<B>) -> Resul
     }
     let collecting = collect(body, announced.unwrap_or(0) as usize, source.max_body());
     let slow = |_| Stop::Answered(Reply::slow_body());
-    let (body, _memory) = tokio::time::timeout(BODY_TIMEOUT, collecting).await.map_err(slow)??;
+    let (body, _memory) = tokio::time::timeout(TIMEOUT, collecting).await.map_err(slow)??;
     Ok(Read { headers: head.headers, body, _memory })
 }
 
@@ -67,7 +62,7 @@ async fn collect<B: Body>(
     limit: usize,
 ) -> Result<(Bytes, Option<SemaphorePermit<'static>>), Stop> {
     let mut body = pin!(body);
-    let mut bytes = Vec::with_capacity(announced.min(SMALL_BODY));
+    let mut bytes = Vec::with_capacity(announced.min(SMALL_BYTES));
     let mut memory: Option<SemaphorePermit<'static>> = None;
     while let Some(frame) = body.frame().await {
         let cut = |_| Stop::Answered(Reply::incomplete_body());
@@ -76,8 +71,8 @@ async fn collect<B: Body>(
         if length > limit {
             return Err(Stop::Refused(Refusal::TooLarge { limit }));
         }
-        if length > SMALL_BODY {
-            let more = length.min(LARGE_BODIES_BYTES) - memory.as_ref().map_or(0, SemaphorePermit::num_permits);
+        if length > SMALL_BYTES {
+            let more = length.min(ALL_LARGE_BYTES) - memory.as_ref().map_or(0, SemaphorePermit::num_permits);
             let more = LARGE_BODIES.try_acquire_many(more as u32).map_err(|_| Stop::Answered(Reply::unavailable()))?;
             match &mut memory {
                 Some(memory) => memory.merge(more),

@@ -29,9 +29,9 @@ use jiff::Timestamp;
 use oncehook_core::{Identity, Reply, Source};
 use sha2::{Digest, Sha256};
 
-use crate::engine::Engine;
+use crate::engine::{Drained, Engine};
 use crate::error::{Error, Result};
-use crate::webhook::{Drained, Running, Storage, Webhook};
+use crate::webhook::{Running, Storage, Webhook};
 
 /// A body to sign. Text, bytes, `serde_json::Value` and the messages of the ledger's stories convert to it.
 #[derive(Clone, Debug)]

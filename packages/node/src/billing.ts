@@ -5,7 +5,8 @@ import type { Handler, Tasks, WebhookEvent } from "./handlers.js";
 import { lazy } from "./host.js";
 import { locate, type Route, route } from "./http.js";
 import type { Ledger, NoticeHandlers, Product } from "./ledger.js";
-import { claimName, defaultStore, functions, sourceSettings } from "./options.js";
+import { claimName, functions, sourceSettings } from "./options.js";
+import { callerOf, defaultStore, isDeploymentUnknown } from "./platform.js";
 import type { Mode, Provider } from "./providers.js";
 import { type Mounted, serveRoutes } from "./routes.js";
 import type { SqlStore } from "./stores.js";
@@ -13,8 +14,8 @@ import type { Drained, DrainOptions } from "./worker.js";
 
 export interface BillingOptions extends CommonOptions, SqlOptions {
   /**
-   * `postgres()`, `sqlite()`, or the URL of either. Left out, it is the SQLite file `oncehook.db`; on a serverless
-   * platform that is an error. So is an undefined value, such as an unset variable gives.
+   * `postgres()`, `sqlite()`, or the URL of either. Left out, it is the SQLite file `oncehook.db`; on a platform
+   * whose disk does not last that is an error. So is an undefined value, such as an unset variable gives.
    */
   database?: SqlStore | string | undefined;
   /** The endpoints by name. Each is served at `webhooks/<name>` under the route. */
@@ -44,6 +45,8 @@ export interface Billing extends Ledger {
   drain(options?: DrainOptions): Promise<Drained>;
   /** Checks the options, connects and makes the tables. Other calls do this by themselves; it finds a fault early. */
   ready(): Promise<void>;
+  /** Puts this build's catalog and handlers in force, though a newer deployment has run. Call it after a rollback. */
+  apply(): Promise<void>;
   /**
    * Waits up to ten seconds for a SQL store's webhooks and jobs that are under way, and lets go of the store. The process
    * exits without it; a later call starts afresh.
@@ -51,9 +54,7 @@ export interface Billing extends Ledger {
   close(): Promise<void>;
 }
 
-const WAIT_MS = 20_000;
-
-function findStore(options: BillingOptions): SqlStore {
+async function findStore(options: BillingOptions): Promise<SqlStore> {
   const { database } = options;
   if (!("database" in options)) return defaultStore('Set `database` to postgres() from "oncehook/stores".');
   if (!database) throw new OncehookError("setup", "`database` is undefined: check that its variable is set here");
@@ -62,19 +63,13 @@ function findStore(options: BillingOptions): SqlStore {
   throw new OncehookError("setup", "The ledger needs `database` to be postgres(), sqlite() or the URL of either.");
 }
 
-/** They send no type that is named like these notices. Polar has an `order.paid`, and other senders may have any type. */
-const NO_NOTICE_NAMES = ["stripe", "lemonsqueezy", "paddle", "revenuecat"];
-
 /** An event that no handler matches is answered 200 and never comes again, so a key that cannot match is refused. */
-function findHandlers({ on, events, tasks, sources }: BillingOptions): Handlers {
+function findHandlers({ on, events, tasks }: BillingOptions): Handlers {
   const handlers: Handlers = { events: new Map(), notices: functions("on", on), tasks: functions("tasks", tasks) };
   for (const [key, handler] of functions("events", events)) {
     const [, source, type] = /^([^:]+):(\*|[^*?,]+)$/.exec(key) ?? [];
     if (!source || !type || type !== type.trim()) {
       throw new OncehookError("setup", `\`events\` has ${JSON.stringify(key)}: write "source:type" or "source:*"`);
-    }
-    if (/^(order\.paid$|entitlement\.)/.test(type) && NO_NOTICE_NAMES.includes(sources[source]?.name ?? "")) {
-      throw new OncehookError("setup", `\`events\` has ${JSON.stringify(key)}, but "${type}" is a notice: use \`on\``);
     }
     handlers.events.set(source, (handlers.events.get(source) ?? new Map()).set(type, handler));
   }
@@ -90,7 +85,13 @@ function refuseUndefined(value: unknown, path: string): void {
   for (const [key, inner] of Object.entries(value ?? {})) refuseUndefined(inner, `${path}.${key}`);
 }
 
-async function open(options: BillingOptions): Promise<Mounted & { releaseNames(): void }> {
+interface Opened extends Mounted {
+  releaseNames(): void;
+  /** It was opened before the platform said which deployment this is. */
+  provisional: boolean;
+}
+
+async function open(options: BillingOptions, caller: string | undefined): Promise<Opened> {
   await host.native("The ledger");
   const { database: _store, on: _on, events: _events, tasks: _tasks, basePath, ...rest } = options;
   if ("handler" in options) throw new OncehookError("setup", "oncehook() takes no `handler`: use `on` or `events`");
@@ -99,10 +100,11 @@ async function open(options: BillingOptions): Promise<Mounted & { releaseNames()
   const sources = Object.fromEntries(named.map(([name, provider]) => [name, sourceSettings(provider, name)]));
   const settings = { ...rest, sources, products: options.products ?? {} };
   refuseUndefined(settings.products, "products");
-  const engine = await Engine.open(findStore(options), settings, findHandlers(options));
+  const engine = await Engine.open(await findStore(options), settings, findHandlers(options), caller);
   let releases: (() => void)[] | undefined;
   return {
     engine,
+    provisional: isDeploymentUnknown(),
     basePath: basePath === undefined ? undefined : locate(basePath).path,
     claimNames(prefix) {
       releases ??= named.map(([name]) => claimName(engine.store(), name, engine, `${prefix}/webhooks/${name}`));
@@ -115,14 +117,13 @@ async function open(options: BillingOptions): Promise<Mounted & { releaseNames()
 
 function ledger(engine: () => Promise<Engine>, mode: Mode | undefined): Ledger {
   const read = async <T>(call: object) => (await engine()).ledger<T>(mode, call);
-  const write = async (call: object) => void (await (await engine()).ledger(mode, call, true));
+  const write = async (call: object) => void (await (await engine()).ledger(mode, call));
   return {
     has: (subject, entitlement) => read({ has: { subject, entitlement } }),
     subject: (subject) => read({ subject: { subject } }),
-    waitFor: (subject, entitlement, options) =>
-      read({ waitFor: { subject, entitlement, ...options, timeoutMs: options?.timeoutMs ?? WAIT_MS } }),
+    waitFor: (subject, entitlement, options) => read({ waitFor: { subject, entitlement, ...options } }),
     subscription: (provider, id) => read({ subscription: { provider, id } }),
-    order: (provider, id, options) => read({ order: { provider, id, ...options, timeoutMs: options?.timeoutMs ?? 0 } }),
+    order: (provider, id, options) => read({ order: { provider, id, ...options } }),
     account: (id) => read({ account: { id } }),
     expectOrder: (provider, id, expectation) => write({ expectOrder: { provider, id, expectation } }),
     releaseOrder: (provider, id) => write({ releaseOrder: { provider, id } }),
@@ -152,19 +153,29 @@ function ledger(engine: () => Promise<Engine>, mode: Mode | undefined): Ledger {
  * export const { GET, POST, PUT, DELETE } = billing.routes;
  */
 export function oncehook(options: BillingOptions): Billing {
-  const opening = lazy(() => open(options));
-  const engine = async () => (await opening()).engine;
-  const any = route(async (request) => serveRoutes(await opening(), request));
+  const caller = callerOf(oncehook);
+  const opening = lazy(() => open(options, caller));
+  const close = () =>
+    opening.close(({ releaseNames, engine }) => {
+      releaseNames();
+      return engine.close();
+    });
+  const opened = async () => {
+    const found = await opening();
+    if (!found.provisional || isDeploymentUnknown()) return opening();
+    found.provisional = false;
+    void close();
+    return opening();
+  };
+  const engine = async () => (await opened()).engine;
+  const any = route(async (request) => serveRoutes(await opened(), request));
   return {
     ...ledger(engine, undefined),
     routes: { GET: any, POST: any, PUT: any, DELETE: any },
     inMode: (mode) => ledger(engine, mode),
     drain: async (options) => (await engine()).drain(options),
     ready: async () => void (await (await engine()).ledger(undefined, { ready: {} })),
-    close: () =>
-      opening.close(({ releaseNames, engine }) => {
-        releaseNames();
-        return engine.close();
-      }),
+    apply: async () => void (await (await engine()).ledger(undefined, { apply: {} })),
+    close,
   };
 }

@@ -165,7 +165,7 @@ export async function openRedis(options: Options, store: ClaimStore, handler: Ha
       const job = await gate.begin(JSON.stringify(head(request, body)), body.bytes);
       if (typeof job === "string") return stop(options, JSON.parse(job));
       const error = await attempt(handler, toEvent(JSON.parse(job.describe()).event, body.bytes));
-      return JSON.parse(await job.finish(false, false, error));
+      return JSON.parse(await job.finish("succeeded", error));
     } finally {
       native.takeWarnings().forEach(warn);
     }

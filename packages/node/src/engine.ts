@@ -14,9 +14,10 @@ import {
   toEvent,
   type WebhookEvent,
 } from "./handlers.js";
-import { env, type Native, type NativeEngine, type NativeJob, within } from "./host.js";
+import { type Native, type NativeEngine, type NativeJob, within } from "./host.js";
 import { type Incoming, json, type Outgoing, outgoing, type Reply, readBody } from "./http.js";
 import type { NoticeContext } from "./ledger.js";
+import { variables } from "./platform.js";
 import type { Mode, Untyped } from "./providers.js";
 import type { SqlStore } from "./stores.js";
 import { type Drained, type DrainOptions, Worker } from "./worker.js";
@@ -30,10 +31,15 @@ export interface SqlOptions {
   /** The bearer token of the API and the drain. The default is `ONCEHOOK_API_TOKEN`, else one kept in the database. */
   apiToken?: string | undefined;
   /**
-   * Whether to look for due jobs each second, from the first request on. It never keeps the process alive. The default
-   * is true, except on serverless platforms. Jobs are also drained after requests, whatever this says.
+   * Whether to look for due jobs on a timer, from the first use on. It never keeps the process alive. The default is
+   * true, except on serverless platforms. Jobs are also run after requests, whatever this says.
    */
   background?: boolean;
+  /**
+   * Whether to let Postgres suspend after a minute with no request and no job: connections are closed, and the timer
+   * looks only every 30 minutes. The default is true on Neon and Prisma Postgres.
+   */
+  sleep?: boolean;
 }
 
 export interface CommonOptions {
@@ -50,17 +56,12 @@ export interface Handlers {
   tasks: Map<string, Handler<Untyped>>;
 }
 
-export type Settings = SqlOptions & { sources: Record<string, object> };
+export type Settings = SqlOptions & CommonOptions & { sources: Record<string, object> };
 
 interface Description extends Context {
   event: EventHead | null;
   task: string | null;
 }
-
-/** The API's bodies are small objects and forms. */
-const MAX_API_BODY = 1 << 20;
-/** How long `close` waits for requests and jobs. */
-const GRACE_MS = 10_000;
 
 export class Engine {
   readonly #native: Native;
@@ -69,30 +70,31 @@ export class Engine {
   readonly #handlers: Handlers;
   readonly #postgres: boolean;
   readonly #worker: Worker;
-  /** The webhooks that are not answered yet. */
-  #requests = 0;
-  #allAnswered: (() => void) | undefined;
+  /** The webhooks and jobs that are under way. */
+  #busy = 0;
+  #allEnded: (() => void) | undefined;
   /** The database's URL. */
   readonly store: () => string;
 
-  static async open(store: SqlStore, settings: Settings, handlers: Handlers): Promise<Engine> {
+  /** `caller` is the file that holds the app's options. */
+  static async open(store: SqlStore, settings: Settings, handlers: Handlers, caller?: string): Promise<Engine> {
     const native = await host.native(`${store.kind}()`);
     try {
-      return new Engine(native, store.url(), settings, handlers);
+      return new Engine(native, store.url(), settings, handlers, caller);
     } catch (error) {
       rethrow(error);
     }
   }
 
-  private constructor(native: Native, database: string, { background, ...settings }: Settings, handlers: Handlers) {
+  private constructor(native: Native, database: string, settings: Settings, handlers: Handlers, caller?: string) {
     const options = {
       ...settings,
       database,
       events: Object.fromEntries([...handlers.events].map(([source, types]) => [source, [...types.keys()]])),
       on: [...handlers.notices.keys()],
       tasks: [...handlers.tasks.keys()],
-      apiToken: settings.apiToken ?? env("ONCEHOOK_API_TOKEN"),
-      cronSecret: env("CRON_SECRET"),
+      variables: variables(),
+      files: [caller, process.argv[1]].filter(Boolean),
     };
     const engine = new native.Engine(JSON.stringify(options));
     this.#native = native;
@@ -103,57 +105,46 @@ export class Engine {
     this.store = () => database;
     // A database has one ledger, whatever its sources are after a reload.
     const role = "products" in settings ? "the ledger" : Object.keys(settings.sources).join();
-    this.#worker = new Worker(`${role} ${database}`, background, {
-      claim: (limit) => this.#logged(engine.claim(limit)),
-      upkeep: (budgetMs) => this.#logged(engine.upkeep(budgetMs)),
-      run: async (job) => (await this.#run(job, job.body())).status === 200,
+    this.#worker = new Worker(`${role} ${settings.mode ?? "live"} ${database}`, engine, {
+      run: (job) => this.#track(() => this.#run(job, job.body())),
+      logged: (call) => this.#logged(call),
     });
   }
 
   /** Answers a webhook, running its handler if it has one. */
-  async receive(source: string, request: Incoming): Promise<Reply> {
-    this.#requests += 1;
-    try {
+  receive(source: string, request: Incoming): Promise<Reply> {
+    return this.#track(async () => {
       const body = await readBody(this.#native, request, this.#engine.maxBody(source));
       if ("status" in body) return body;
       const begun = await this.#arrivals.begin(source, request, body);
-      const reply: Reply = typeof begun === "string" ? JSON.parse(begun) : await this.#run(begun, body.bytes, true);
+      const reply: Reply = typeof begun === "string" ? JSON.parse(begun) : await this.#run(begun, body.bytes);
       if (reply.status !== 200) this.#log();
       // A request that anyone could have sent starts no work.
-      if (reply.status === 200 || reply.status === 500) this.#afterWrite();
+      if (reply.status === 200 || reply.status === 500) this.#worker.afterUse();
       return reply;
-    } catch (error) {
-      rethrow(error);
-    } finally {
-      this.#requests -= 1;
-      if (this.#requests === 0) this.#allAnswered?.();
-    }
+    });
   }
 
-  async ledger<T>(mode: Mode | undefined, call: object, writes = false): Promise<T> {
-    const called = async () => this.#engine.ledger(JSON.stringify({ mode, call }));
-    const value = result<T>(await this.#logged(called()));
-    if (writes) this.#afterWrite();
+  /** Any call also resumes the work that is owed, as after a restart. */
+  async ledger<T>(mode: Mode | undefined, call: object): Promise<T> {
+    const value = result<T>(await this.#logged(() => this.#engine.ledger(JSON.stringify({ mode, call }))));
+    this.#worker.afterUse();
     return value;
   }
 
   /** Passes a request to the API and the dashboard. */
   async route(request: Incoming, prefix: string, target: string): Promise<Outgoing> {
-    const body = await readBody(this.#native, request, MAX_API_BODY);
+    const body = await readBody(this.#native, request, this.#engine.maxBody());
     if ("status" in body) return outgoing(body);
-    if (body.size > MAX_API_BODY)
-      return json(413, { error: { code: "too_large", message: "The body is over 1 MiB." } });
-    const { method, headers } = request;
-    const answer = await this.#logged(
-      this.#engine.route(JSON.stringify({ method, headers, prefix, target }), body.bytes),
-    );
-    if (method !== "GET" && method !== "HEAD" && answer.status < 400) this.#worker.afterRequest(true);
+    const head = JSON.stringify({ method: request.method, headers: request.headers, prefix, target, size: body.size });
+    const answer = await this.#logged(() => this.#engine.route(head, body.bytes));
+    if (answer.status < 400 && !/\/healthz\/?$/.test(target)) this.#worker.afterUse();
     return { ...answer, headers: JSON.parse(answer.headers) };
   }
 
   /** Drains for a caller with the cron secret or the API token. */
   async cron(request: Incoming): Promise<Outgoing> {
-    const refusal = await this.#logged(this.#engine.refuseDrain(request.headers));
+    const refusal = await this.#logged(() => this.#engine.refuseDrain(request.headers));
     if (refusal !== null) return outgoing(JSON.parse(refusal));
     try {
       return json(200, await this.drain());
@@ -171,21 +162,30 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    const answered = new Promise<void>((resolve) => {
-      this.#allAnswered = resolve;
-      if (this.#requests === 0) resolve();
+    const ended = new Promise<void>((resolve) => {
+      this.#allEnded = resolve;
+      if (this.#busy === 0) resolve();
     });
-    await within<unknown>(Promise.all([answered, this.#worker.stop()]), GRACE_MS, () => {});
-    await this.#logged(this.#engine.close());
+    await within(ended, this.#engine.stop(), () => {});
+    await this.#logged(() => this.#engine.close());
   }
 
-  #afterWrite(): void {
-    this.#worker.afterRequest(this.#handlers.notices.size > 0 && this.#engine.woken());
+  /** Lets `close` wait for the work. */
+  async #track<T>(work: () => Promise<T>): Promise<T> {
+    this.#busy += 1;
+    try {
+      return await work();
+    } catch (error) {
+      rethrow(error);
+    } finally {
+      this.#busy -= 1;
+      if (this.#busy === 0) this.#allEnded?.();
+    }
   }
 
-  async #run(job: NativeJob, body: Uint8Array, inRequest = false): Promise<Reply> {
+  async #run(job: NativeJob, body: Uint8Array): Promise<Reply> {
     const { key, attempt, event, task }: Description = JSON.parse(job.describe());
-    const run: Run = { tasks: this.#handlers.tasks, transactional: false, settled: false, queuedTask: false };
+    const run: Run = { job, outcome: "succeeded" };
     const context = { key, attempt, [RUN]: this.#postgres ? run : undefined };
     let failure: string | undefined;
     try {
@@ -195,9 +195,7 @@ export class Engine {
       logError(`the handler failed on ${what} (key ${key}, attempt ${attempt}):`, error);
       failure = describe(error);
     }
-    const reply = JSON.parse(await job.finish(run.transactional, run.settled, failure));
-    if (inRequest && run.queuedTask) this.#worker.afterRequest(true);
-    return reply;
+    return JSON.parse(await job.finish(run.outcome, failure));
   }
 
   /** A job that was queued for a handler which has since been removed fails, and so is kept. */
@@ -216,8 +214,14 @@ export class Engine {
     return (notices.get(notice.type) ?? missing(notice.type))(data, { ...context, ...notice });
   }
 
-  #logged<T>(call: Promise<T>): Promise<T> {
-    return call.catch(rethrow).finally(() => this.#log());
+  async #logged<T>(call: () => Promise<T>): Promise<T> {
+    try {
+      return await call();
+    } catch (error) {
+      rethrow(error);
+    } finally {
+      this.#log();
+    }
   }
 
   #log(): void {

@@ -1,3 +1,4 @@
+import type { NativeJob, Returned } from "./host.js";
 import type { Mode, Untyped } from "./providers.js";
 
 /** One verified message, unique by `source` and `id`. */
@@ -88,10 +89,6 @@ export const RUN = Symbol.for("oncehook.run");
 
 /** What a transaction tells the engine that called its handler. */
 export interface Run {
-  readonly tasks: ReadonlyMap<string, unknown>;
-  /** The job has succeeded only if its key is settled. */
-  transactional: boolean;
-  /** A transaction has ended with the key settled. */
-  settled: boolean;
-  queuedTask: boolean;
+  readonly job: NativeJob;
+  outcome: Returned;
 }

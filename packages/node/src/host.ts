@@ -12,18 +12,21 @@ export interface Native extends Core {
   RedisGate: new (options: string) => RedisGate;
   story(provider: string, name: string, options: string): string;
   takeWarnings(): string[];
+  defaultDatabase(variables: string, choices: string): string;
 }
 
 /** The reply as JSON, or a job to run. */
 export type Begun = string | NativeJob;
 
 export interface NativeEngine {
-  maxBody(source: string): number;
+  maxBody(source?: string): number;
   begin(ticket: number, source: string, method: string, headers: string, body: Uint8Array, size: number): void;
   collect(): Promise<[ticket: number, Begun][]>;
-  woken(): boolean;
-  claim(limit: number): Promise<NativeJob[]>;
-  upkeep(budgetMs: number): Promise<void>;
+  isDue(): boolean;
+  restMs(): number | null;
+  passIfDue(): NativePass | null;
+  drain(budgetMs: number | undefined): NativePass;
+  stop(): number;
   ledger(call: string): Promise<string>;
   route(head: string, body: Uint8Array): Promise<{ status: number; headers: string; body: Uint8Array }>;
   refuseDrain(headers: string): Promise<string | null>;
@@ -38,7 +41,19 @@ export interface RedisGate {
 export interface NativeJob {
   describe(): string;
   body(): Uint8Array;
-  finish(transactional: boolean, settled: boolean, error: string | undefined): Promise<string> | string;
+  task(name: string, json: string): string[];
+  expectAnyTask(): void;
+  checkKey(key: string): void;
+  endArguments(): string[];
+  finish(outcome: Returned, error: string | undefined): Promise<string>;
+}
+
+/** The engine's `Outcome` of a handler that has returned. */
+export type Returned = "succeeded" | "committed" | "settled" | "ended";
+
+export interface NativePass {
+  next(): Promise<NativeJob[]>;
+  end(wait: boolean): Promise<{ succeeded: number; failed: number }>;
 }
 
 export interface Host {
@@ -61,20 +76,6 @@ export function call<T>(core: Core, command: unknown, body: Uint8Array = NO_BODY
 /** An environment variable. An empty one counts as unset. */
 export function env(name: string): string | undefined {
   return (typeof process === "undefined" ? undefined : process.env[name]?.trim()) || undefined;
-}
-
-const SERVERLESS = [
-  "VERCEL",
-  "NETLIFY",
-  "AWS_LAMBDA_FUNCTION_NAME",
-  "K_SERVICE",
-  "FUNCTIONS_WORKER_RUNTIME",
-  "DENO_DEPLOYMENT_ID",
-];
-
-/** The variable that marks this as a platform whose instances freeze and whose disks vanish. */
-export function serverless(): string | undefined {
-  return SERVERLESS.find(env);
 }
 
 /** One value for the whole process, however often the package is bundled or reloaded. */

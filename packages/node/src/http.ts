@@ -59,11 +59,8 @@ export interface Body {
   size: number;
 }
 
-const BODY_TIMEOUT_MS = 30_000;
-/** Bodies up to this size are always read, so that a flood of large ones cannot crowd out ordinary events. */
-const SMALL_BODY = 64 << 10;
-/** What the larger bodies that are still arriving may hold together. One alone may be any allowed size. */
-const LARGE_BODIES_BYTES = 64 << 20;
+let bodyLimits: { timeoutMs: number; small: number; allLarge: number } | undefined;
+/** What the large bodies that are still arriving hold together. */
 let largeBytes = 0;
 
 function join(chunks: Uint8Array[], size: number): Uint8Array {
@@ -87,6 +84,8 @@ export function readBody(core: Core, request: Incoming, limit: number): Promise<
     );
   }
   if (request.announced > limit) return { bytes: NO_BODY, size: request.announced };
+  bodyLimits ??= call<NonNullable<typeof bodyLimits>>(core, "bodyLimits");
+  const { timeoutMs, small, allLarge } = bodyLimits;
   return new Promise((resolve) => {
     const chunks: Uint8Array[] = [];
     let [size, held, over] = [0, 0, false];
@@ -98,14 +97,14 @@ export function readBody(core: Core, request: Incoming, limit: number): Promise<
       chunks.length = 0;
       resolve(typeof outcome === "string" ? call<Reply>(core, { unread: outcome }) : outcome);
     };
-    const timer = setTimeout(end, BODY_TIMEOUT_MS, "slow");
+    const timer = setTimeout(end, timeoutMs, "slow");
     const take = (chunk: Uint8Array) => {
       if (over) return false;
       chunks.push(chunk);
       size += chunk.length;
-      if (size > SMALL_BODY) [largeBytes, held] = [largeBytes + size - held, size];
+      if (size > small) [largeBytes, held] = [largeBytes + size - held, size];
       if (size > limit) end({ bytes: NO_BODY, size });
-      else if (held > 0 && largeBytes > Math.max(held, LARGE_BODIES_BYTES)) end("crowded");
+      else if (held > 0 && largeBytes > Math.max(held, allLarge)) end("crowded");
       return !over;
     };
     request.stream(take).then(

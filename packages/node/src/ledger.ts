@@ -21,10 +21,13 @@ export interface Product extends ProviderIds {
   prices?: Record<string, number | readonly number[]>;
 }
 
+import type { Mode } from "./providers.js";
+
 export interface NoticeContext extends Context {
   readonly type: keyof Notices;
   /** When the ledger changed. */
   readonly timestamp: string;
+  readonly mode: Mode;
   /** Rises with each notice about the same thing. */
   readonly sequence: number;
 }

@@ -1,10 +1,8 @@
 // Checks of the options that Rust never sees: functions and objects. Rust checks the rest.
 
-import { host } from "#host";
 import { OncehookError } from "./errors.js";
-import { global, serverless } from "./host.js";
+import { global } from "./host.js";
 import type { Provider } from "./providers.js";
-import { type SqlStore, sqlite } from "./stores.js";
 
 export function sourceSettings(provider: Provider, name?: string): { name: string } {
   if (typeof provider?.settings !== "function") {
@@ -21,14 +19,6 @@ export function functions<F>(option: string, given: Partial<Record<string, F>> =
     if (typeof value !== "function") throw new OncehookError("setup", `\`${option}.${name}\` must be a function`);
   }
   return new Map(Object.entries(given) as [string, F][]);
-}
-
-/** SQLite, unless its file would vanish with the instance. `advice` names the stores to use then. */
-export function defaultStore(advice: string): SqlStore {
-  const marker = serverless();
-  if (!host.edge && !marker) return sqlite();
-  const platform = host.edge ? "on Edge" : `on a serverless platform (${marker} is set)`;
-  throw new OncehookError("setup", `There is no lasting disk ${platform}, so there is no default store. ${advice}`);
 }
 
 type Owners = Map<string, { owner: object; path: string }>;

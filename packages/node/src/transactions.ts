@@ -1,6 +1,6 @@
 // Handlers that run in the app's own Postgres transaction.
 
-import { OncehookError } from "./errors.js";
+import { OncehookError, rethrow } from "./errors.js";
 import { type Context, checkReturned, type Handler, RUN, type Run } from "./handlers.js";
 
 /** What a transactional handler is given, beside its context. */
@@ -29,65 +29,58 @@ export interface TransactionAdapter<Tx> {
   query(tx: Tx, text: string, values: string[]): Promise<ArrayLike<unknown>>;
 }
 
-const MAX_KEY_BYTES = 1024;
-const MAX_PAYLOAD_BYTES = 1 << 20;
-const encoder = new TextEncoder();
-
 function begin(context: Context): Run {
   const run = (context as { [RUN]?: Run } | undefined)?.[RUN];
   if (!run) {
     const needs = "A transactional handler needs postgres() as its store, on the app's own database";
     throw new OncehookError("setup", `${needs}, and the context that oncehook passed as its second argument.`);
   }
-  if (run.settled) throw new OncehookError("invalid", "A handler can commit only one transaction.");
-  run.transactional = true;
+  if (run.outcome === "settled" || run.outcome === "ended") throw new OncehookError("invalid", "A handler can commit only one transaction.");
+  run.outcome = "committed";
   return run;
 }
 
 function tools<Tx>(tx: Tx, run: Run, query: TransactionAdapter<Tx>["query"]): Transaction<Tx> & { end(): void } {
   let ended = false;
-  const select = async <T>(call: string, values: string[]) => {
+  const select = async <T>(call: string, checked: () => string[]) => {
     if (ended) throw new OncehookError("invalid", "The transaction has ended: await this call inside the handler.");
+    const values = await Promise.resolve().then(checked).catch(rethrow);
     return ((await query(tx, `select oncehook.${call} as value`, values))[0] as { value: T }).value;
   };
   return {
     tx,
-    async enqueue(task, payload) {
-      if (!run.tasks.has(task)) throw new OncehookError("setup", `no task is named "${task}": add it to \`tasks\``);
-      const json = JSON.stringify(payload) ?? "null";
-      if (encoder.encode(json).length > MAX_PAYLOAD_BYTES) {
-        throw new OncehookError("invalid", `the payload of task "${task}" is over 1 MiB: pass an id instead`);
-      }
-      run.queuedTask = true;
-      return select("enqueue($1, $2)", [task, json]);
-    },
-    async settle(key) {
-      if (typeof key !== "string" || key === "" || encoder.encode(key).length > MAX_KEY_BYTES) {
-        throw new OncehookError("invalid", `a key to settle must be a string of 1 to ${MAX_KEY_BYTES} bytes`);
-      }
-      return select("settle($1)", [key]);
-    },
+    enqueue: (task, payload) =>
+      select("enqueue($1, $2, $3, $4)", () => run.job.task(String(task), JSON.stringify(payload) ?? "null")),
+    settle: (key) =>
+      select("settle($1)", () => {
+        run.job.checkKey(typeof key === "string" ? key : "");
+        return [key];
+      }),
     end() {
       ended = true;
     },
   };
 }
 
-/** Runs `work` in a transaction, and commits only if that is the first to settle `key`. */
-export type Settling<Tx> = (key: string, work: (tx: Tx) => Promise<void>) => Promise<void>;
+/**
+ * Runs `work` in a transaction, and commits only if that is the first to settle `key`. `work` gives the arguments of
+ * `oncehook.end_job`, and the result is what that said.
+ */
+export type Settling<Tx> = (key: string, work: (tx: Tx) => Promise<string[]>) => Promise<boolean>;
 
 export function transactional<Tx>(settling: Settling<Tx>, query: TransactionAdapter<Tx>["query"]): Transactional<Tx> {
   return (handler) => async (input, context) => {
     const run = begin(context);
-    await settling(context.key, async (tx) => {
+    const ended = await settling(context.key, async (tx) => {
       const { end, ...given } = tools(tx, run, query);
       try {
         checkReturned(await handler(input, { ...context, ...given }));
       } finally {
         end();
       }
+      return run.job.endArguments();
     });
-    run.settled = true;
+    run.outcome = ended ? "ended" : "settled";
   };
 }
 
@@ -96,17 +89,18 @@ export function customTransaction<Tx>(adapter: TransactionAdapter<Tx>): Transact
   const query: typeof adapter.query = (tx, text, values) => adapter.query(tx, text, values);
   // Settling comes last, so that a stalled handler cannot block its successor, and a swallowed error shows.
   const settling: Settling<Tx> = async (key, work) => {
-    let overtaken = false;
+    const text =
+      "select oncehook.settle($1) as first, oncehook.end_job($2::text::bigint, $3, $4::text::bigint) as ended";
+    let result: { first: boolean; ended: boolean } | undefined;
     try {
       await adapter.transaction(async (tx) => {
-        await work(tx);
-        const [row] = Array.from(await query(tx, "select oncehook.settle($1) as value", [key]));
-        overtaken = (row as { value: boolean }).value === false;
-        if (overtaken) throw new Error("another attempt has committed this job");
+        [result] = Array.from(await query(tx, text, [key, ...(await work(tx))])) as (typeof result)[];
+        if (!result?.first) throw new Error("another attempt has committed this job");
       });
     } catch (error) {
-      if (!overtaken) throw error;
+      if (result?.first !== false) throw error;
     }
+    return result?.first === true && result.ended;
   };
   return transactional(settling, query);
 }
@@ -119,8 +113,7 @@ export function manualTransaction<Input, Given extends Context = Context>(
   handler: Handler<Input, Given>,
 ): Handler<Input, Given> {
   return (input, context) => {
-    const run = begin(context);
-    run.queuedTask = run.tasks.size > 0;
+    begin(context).job.expectAnyTask();
     return handler(input, context);
   };
 }

@@ -4,7 +4,8 @@ import { OncehookError } from "./errors.js";
 import type { Handler, Tasks, WebhookEvent } from "./handlers.js";
 import { lazy } from "./host.js";
 import { locate, outgoing, type Route, route } from "./http.js";
-import { claimName, defaultStore, functions, sourceSettings } from "./options.js";
+import { claimName, functions, sourceSettings } from "./options.js";
+import { callerOf, defaultStore } from "./platform.js";
 import type { Provider, Untyped } from "./providers.js";
 import type { ClaimStore, IdempotencyStore, SqlStore } from "./stores.js";
 import type { Drained, DrainOptions } from "./worker.js";
@@ -61,24 +62,24 @@ function isCustom(store: object): store is IdempotencyStore {
   return typeof add === "function" && typeof remove === "function";
 }
 
-async function open(options: WebhookOptions): Promise<Opened> {
+async function open(options: WebhookOptions, caller: string | undefined): Promise<Opened> {
   const { provider, handler, idempotency, idempotencyTtlMs, name: given, tasks, ...rest } = options;
   const source = sourceSettings(provider, given);
   const { name } = source;
   if (typeof handler !== "function") throw new OncehookError("setup", "`handler` must be a function");
   const misplaced = ["on", "events", "products", "sources", "database"].find((key) => key in options);
   if (misplaced) throw new OncehookError("setup", `\`${misplaced}\` is an option of oncehook(), not of webhook()`);
-  const store = idempotency ?? defaultStore(SHARED_STORES);
+  const store = idempotency ?? (await defaultStore(SHARED_STORES));
   const kind = store === false || isCustom(store) ? "claims" : store.kind;
 
   if (kind === "sqlite" || kind === "postgres") {
     const events = new Map([[name, new Map([["*", handler]])]]);
     const handlers = { events, notices: new Map(), tasks: functions("tasks", tasks) };
-    const engine = await Engine.open(store as SqlStore, { ...rest, sources: { [name]: source } }, handlers);
+    const engine = await Engine.open(store as SqlStore, { ...rest, sources: { [name]: source } }, handlers, caller);
     return { name, store: engine.store(), engine, receive: (request) => engine.receive(name, request) };
   }
 
-  const sqlOnly = (["tasks", "retryMs", "retentionMs", "apiToken", "background"] as const).find(
+  const sqlOnly = (["tasks", "retryMs", "retentionMs", "apiToken", "background", "sleep"] as const).find(
     (key) => key in options,
   );
   if (sqlOnly) throw new OncehookError("setup", `\`${sqlOnly}\` needs \`idempotency\` to be postgres() or sqlite()`);
@@ -115,7 +116,8 @@ async function open(options: WebhookOptions): Promise<Opened> {
  * });
  */
 export function webhook<Payload = Untyped>(options: WebhookOptions<Payload>): Webhook {
-  const opening = lazy(() => open(options));
+  const caller = callerOf(webhook);
+  const opening = lazy(() => open(options, caller));
   const engine = async () => {
     const { engine } = await opening();
     if (engine) return engine;

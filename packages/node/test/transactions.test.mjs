@@ -115,7 +115,7 @@ for (const [name, client] of Object.entries(CLIENTS)) {
       const event = newEvent();
       const first = hook(stalling, { background: false })(request(event));
       await stalled.opened;
-      await pool.query("update oncehook.jobs set due_at = 0");
+      await pool.query("update oncehook.jobs set ready_at = 0");
       const successor = hook(transaction((_, { tx }) => write(tx, "successor")));
       assert.equal((await successor(request(event))).status, 200);
       wake.open();

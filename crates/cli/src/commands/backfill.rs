@@ -78,6 +78,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     }
     if !args.dry_run {
         engine.finish_erasures().await?;
+        output::when_work_starts(&engine).await?;
     }
     let report = backfill.report;
     if args.format.json {

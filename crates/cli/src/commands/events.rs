@@ -185,7 +185,9 @@ async fn tail(engine: &Engine, only: Only, format: Format) -> Result<()> {
 }
 
 async fn replay(engine: &Engine, Named { source, id, format }: Named) -> Result<()> {
-    match engine.replay(&source, &id).await? {
+    let replayed = engine.replay(&source, &id).await?;
+    output::when_work_starts(engine).await?;
+    match replayed {
         queued if format.json => output::json(&json!({ "queued": queued })),
         0 => Ok(say!("Nothing was queued: no destination takes this event, or its delivery is running now.")?),
         queued => Ok(say!("Queued {}, for the running server or app to pick up.", count(queued as u64, "job"))?),

@@ -1,5 +1,6 @@
 //! The commands, a file each.
 
+mod apply;
 mod backfill;
 mod demo;
 mod doctor;
@@ -8,6 +9,7 @@ mod events;
 mod explain;
 mod init;
 mod link;
+mod queues;
 mod rebuild;
 mod replay;
 mod send;
@@ -51,6 +53,11 @@ pub enum Command {
     Backfill(backfill::Args),
     /// Run failed events, notices and tasks again
     Replay(replay::Args),
+    /// Put this configuration's catalog and routes in force, after a rollback
+    Apply,
+    /// Move or drop the jobs of a queue that nobody serves
+    #[command(subcommand)]
+    Queues(queues::Command),
     /// Drop a subject's payloads and email
     Erase(erase::Args),
 }
@@ -82,6 +89,8 @@ impl Command {
             Self::Link(args) => link::run(args, &settings()?).await,
             Self::Backfill(args) => backfill::run(args, &settings()?).await,
             Self::Replay(args) => replay::run(args, &settings()?).await,
+            Self::Apply => apply::run(&settings()?).await,
+            Self::Queues(command) => queues::run(command, &settings()?).await,
             Self::Erase(args) => erase::run(args, &settings()?).await,
             Self::Rebuild(args) => rebuild::run(args, &settings()?).await,
         }

@@ -23,5 +23,14 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
         return output::json(&rebuilt);
     }
     let outcome = if rebuilt.changed == 0 { "nothing changed".into() } else { count(rebuilt.changed, "change") };
-    Ok(say!("Read {} and refolded {}: {outcome}.", count(rebuilt.events, "event"), count(rebuilt.objects, "object"))?)
+    say!("Read {} and refolded {}: {outcome}.", count(rebuilt.events, "event"), count(rebuilt.objects, "object"))?;
+    let damage = [
+        (rebuilt.mended, "object", "Mended from the payloads"),
+        (rebuilt.still_damaged, "object", "Still damaged, with no payload left; rebuild again after the next event"),
+        (rebuilt.damaged_payloads, "payload", "Damaged, and left out"),
+    ];
+    for (number, what, outcome) in damage.into_iter().filter(|(number, ..)| *number > 0) {
+        say!("{outcome}: {}.", count(number, what))?;
+    }
+    Ok(())
 }

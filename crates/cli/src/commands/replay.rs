@@ -46,6 +46,9 @@ pub async fn run(Args { since, source, kind, queue, dry_run, format, .. }: Args,
         check_name("source", filter.source, report.sources.iter().map(|source| &*source.name).collect())?;
         check_name("queue", filter.queue, report.queues.iter().map(|queue| &*queue.name).collect())?;
     }
+    if !dry_run && replayed.total() > 0 {
+        output::when_work_starts(&engine).await?;
+    }
     if format.json {
         return output::json(&output::Rehearsed { dry_run, result: replayed });
     }
@@ -54,7 +57,7 @@ pub async fn run(Args { since, source, kind, queue, dry_run, format, .. }: Args,
     match (replayed.total(), dry_run) {
         (0, _) => say!("Nothing is left to run again.")?,
         (_, true) => say!("Would queue {jobs}. This was a dry run.")?,
-        (_, false) => say!("Queued {jobs}. The running server or app now tries them again.")?,
+        (_, false) => say!("Queued {jobs}. The running server or app tries them again.")?,
     }
     if replayed.settled > 0 {
         say!("Not run, since the transaction had committed after all: {}.", count(replayed.settled, "job"))?;

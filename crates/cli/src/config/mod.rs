@@ -15,20 +15,30 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use oncehook::ledger::Billing;
-use oncehook::{Destination, Engine, Mode, Store};
+use oncehook::remote::Api;
+use oncehook::{Destination, Engine, Mode, Platform, Store};
 
 use self::document::{Document, Node, Table};
 pub use self::env::Env;
 pub use self::sources::{SourceConfig, http_url};
-use crate::{names, units};
+use crate::{fetch, names, units};
 
 /// The file that is read if it exists and no other is named.
 pub const DEFAULT_FILE: &str = "oncehook.toml";
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8787";
-const DEFAULT_DATABASE: &str = "sqlite://oncehook.db";
 const LARGEST_FILE_BYTES: usize = 16 << 20;
-const KEYS: &[&str] =
-    &["listen", "database", "api_token", "mode", "retention", "sources", "destinations", "products", "billing"];
+const KEYS: &[&str] = &[
+    "listen",
+    "database",
+    "api_token",
+    "mode",
+    "sleep",
+    "retention",
+    "sources",
+    "destinations",
+    "products",
+    "billing",
+];
 
 /// The flags that every command takes.
 #[derive(clap::Args, Default)]
@@ -101,20 +111,39 @@ impl Settings {
 
     pub fn database(&self) -> Result<Database> {
         let url = self.value("database", self.database_flag.as_deref(), database_url)?;
-        Ok(Database(url.unwrap_or_else(|| DEFAULT_DATABASE.into())))
+        let choices = "Set ONCEHOOK_DATABASE to a postgres:// URL, or to sqlite:///PATH on a volume that lasts.";
+        Ok(Database(url.map_or_else(|| self.platform().default_database(choices).map(Into::into), Ok)?))
+    }
+
+    fn platform(&self) -> Platform {
+        Platform::from_variables(|name| self.env.get(name).ok().flatten())
+    }
+
+    /// When the files of this configuration were last saved, which tells one deployment from the next.
+    fn saved_at(&self) -> Option<String> {
+        let file = &self.document.as_ref()?.path;
+        let saved = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        Some(format!("{:?}", [saved(file), saved(&file.with_file_name(".env")), saved(".env".as_ref())]))
     }
 
     /// The configured token. Without one, the database's own counts.
     pub fn api_token(&self) -> Result<Option<String>> {
-        self.value("api_token", None, |token| match token.trim() {
-            token if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token.into()),
-            _ => Err("a token travels in a header, so it must be printable ASCII with no spaces".into()),
+        self.value("api_token", None, |token| {
+            oncehook_admin::check_token(token).map(Into::into).map_err(|error| error.to_string())
         })
     }
 
     /// Whose purchases count.
     pub fn mode(&self) -> Result<Mode> {
         Ok(self.value("mode", None, mode)?.unwrap_or_default())
+    }
+
+    /// Whether to let an idle Postgres suspend, if that is set.
+    fn sleep(&self) -> Result<Option<bool>> {
+        match self.env.parse("ONCEHOOK_SLEEP", |text| one_of(text, &[("true", true), ("false", false)]))? {
+            None => Ok(self.file(|file| file.optional("sleep", Node::flag))?.flatten()),
+            set => Ok(set),
+        }
     }
 
     /// The products and the `[billing]` table.
@@ -143,6 +172,9 @@ pub struct Config {
     pub database: Database,
     pub api_token: Option<String>,
     pub mode: Mode,
+    sleep: Option<bool>,
+    platform: Platform,
+    saved_at: Option<String>,
     pub retention: Option<Duration>,
     pub sources: Vec<SourceConfig>,
     pub destinations: Vec<Destination>,
@@ -167,13 +199,13 @@ impl Config {
             warnings.push("no source is configured, so every webhook will be answered 404".into());
         }
         let api_token = settings.api_token()?;
-        if api_token.as_ref().is_some_and(|token| token.len() < 16) {
-            warnings.push("`api_token` is short enough to guess; leave it out to have one generated".into());
-        }
         Ok(Self {
             database: settings.database()?,
             api_token,
             mode: settings.mode()?,
+            sleep: settings.sleep()?,
+            platform: settings.platform(),
+            saved_at: settings.saved_at(),
             retention: settings.value("retention", None, units::duration)?,
             destinations: settings.file(|file| destinations::all(file, &sources, &mut warnings))?.unwrap_or_default(),
             billing: settings.billing()?,
@@ -185,11 +217,21 @@ impl Config {
     /// An engine with this set-up, which it records in the database when it first connects.
     pub fn engine(&self) -> Result<Engine> {
         let store = Store::open(&self.database.0).with_context(|| format!("cannot use {}", self.database))?;
-        let mut builder = Engine::builder(store).mode(self.mode).billing(self.billing.clone());
+        let store = self.sleep.into_iter().fold(store, Store::with_sleep);
+        let mut builder =
+            Engine::builder(store).mode(self.mode).platform(self.platform.clone()).billing(self.billing.clone());
+        builder = self.saved_at.iter().fold(builder, |builder, saved_at| builder.deployment(saved_at));
         if let Some(retention) = self.retention {
             builder = builder.retention(retention);
         }
-        builder = self.sources.iter().fold(builder, |builder, config| builder.source(config.source.clone()));
+        for SourceConfig { source, api_key, api_base } in &self.sources {
+            builder = builder.source(source.clone());
+            let Some(key) = api_key.as_ref().filter(|_| fetch::has_api(source.provider())) else { continue };
+            match Api::new(source.provider(), key, api_base.as_ref().map(url::Url::as_str)) {
+                Ok(api) => builder = builder.api(source.name(), api),
+                Err(error) => tracing::error!(source = source.name(), "nothing will be refetched: {error}"),
+            }
+        }
         Ok(self.destinations.iter().cloned().fold(builder, |builder, to| builder.destination(to)).build()?)
     }
 }
@@ -219,7 +261,8 @@ impl std::fmt::Display for Database {
 
 fn database_url(text: &str) -> Result<String, String> {
     let url = text.trim();
-    if ["sqlite:", "postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
+    // The store refuses Prisma's schemes with a hint of its own.
+    if ["sqlite:", "postgres://", "postgresql://", "prisma"].iter().any(|scheme| url.starts_with(scheme)) {
         return Ok(url.into());
     }
     Err("expected sqlite://oncehook.db, sqlite:///absolute/path.db or postgres://user:password@host/database".into())

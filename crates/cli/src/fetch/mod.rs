@@ -8,7 +8,7 @@ use oncehook::remote::Api;
 use oncehook::{Engine, Mode};
 use url::Url;
 
-pub use self::flagged::{Refetch, keep_fresh, refetch};
+pub use self::flagged::{Refetch, refetch};
 use crate::config::{self, Settings};
 use crate::names;
 

@@ -51,7 +51,6 @@ impl Server {
             () = stop.clone() => None,
         };
         let worker = connected.transpose()?.map(|()| engine.spawn_worker());
-        let _refetching = crate::fetch::keep_fresh(&engine, &config.sources);
 
         stop.await;
         tracing::info!("stopping: finishing the requests and deliveries in flight");
@@ -79,7 +78,7 @@ async fn bind(listen: &str) -> Result<TcpListener> {
 /// Waits for a database that is down for now. Meanwhile webhooks and `/readyz` are answered 503.
 async fn connect(engine: &Engine, config: &Config) -> Result<()> {
     for attempt in 0_u64.. {
-        match engine.ready().await {
+        match engine.connect().await {
             Ok(()) => break,
             Err(error @ Error::Unavailable(_)) if attempt % 60 == 0 => {
                 tracing::warn!("waiting for {}: {error}", config.database);

@@ -104,15 +104,17 @@ impl Folded {
 pub(crate) struct Fold<'a> {
     pub key: &'a Key,
     pub now: i64,
-    /// False for an object first seen by a fetch: its state is taken as already announced.
+    /// If false, its state is taken as already announced.
     pub news: bool,
+    /// It is first seen by a fetch, so it dates from before the ledger.
+    pub imported: bool,
     pub sequence: u64,
     notices: &'a mut Vec<Notice>,
 }
 
 impl<'a> Fold<'a> {
     pub fn new(key: &'a Key, now: Timestamp, news: bool, sequence: u64, notices: &'a mut Vec<Notice>) -> Self {
-        Self { key, now: now.as_millisecond(), news, sequence, notices }
+        Self { key, now: now.as_millisecond(), news, imported: false, sequence, notices }
     }
 
     /// Sends a notice in the stream that `topic` names, among those of this mode, provider and kind.
@@ -126,7 +128,7 @@ impl<'a> Fold<'a> {
             for part in [mode.as_str(), provider].iter().chain(topic).filter(|part| !part.is_empty()) {
                 stream.extend([":", part]);
             }
-            let body = notice::body(kind, crate::time::timestamp(self.now), self.sequence, data);
+            let body = notice::body(kind, crate::time::timestamp(self.now), mode, self.sequence, data);
             self.notices.push(Notice { kind, mode, stream, body });
         }
     }

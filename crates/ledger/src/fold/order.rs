@@ -261,7 +261,7 @@ impl OrderState {
             reversals.into_iter().for_each(|fact| self.add(fact));
         }
         // Whoever paid before the ledger existed has been served already.
-        self.told.paid |= !fold.news && self.stage() >= Stage::Paid;
+        self.told.paid |= fold.imported && self.stage() >= Stage::Paid;
         let as_of = [&self.sales, &self.intents].into_iter().filter_map(|of| Some(of.newest()?.snapshot.at())).max();
         let Some(mut verdict) = self.verdict(key, rules) else { return Folded { as_of, ..Folded::default() } };
         if let Some(accepted) = verdict.accepted.take() {

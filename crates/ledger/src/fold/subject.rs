@@ -46,6 +46,23 @@ struct Seats<'a> {
 }
 
 impl SubjectState {
+    /// The totals that a stored view shows, taken as announced at `now`.
+    pub fn from_view(view: &str, now: i64, sequence: u64) -> Self {
+        let mut state = Self::default();
+        for share in serde_json::from_str::<Vec<ShareView<String>>>(view).unwrap_or_default() {
+            // One that has only just expired may not have been announced, and a second revocation does no harm.
+            if time::lasts(share.until_ms, now - time::HOUR) {
+                let told = state.told.entry(share.entitlement.clone()).or_insert((0, sequence));
+                told.0 = told.0.saturating_add(share.quantity);
+            }
+            add_share(
+                &mut state.shares,
+                Share { name: share.entitlement, until: share.until_ms, quantity: share.quantity },
+            );
+        }
+        state
+    }
+
     /// Each delta comes with whether it is news. An entitlement that changes by no news at all changes silently.
     pub fn fold(&mut self, fold: &mut Fold, deltas: Vec<(Share, bool)>) -> Folded {
         let named = |news: bool| deltas.iter().filter(move |delta| delta.1 == news).map(|delta| &delta.0.name);
@@ -55,9 +72,12 @@ impl SubjectState {
         silent.retain(|name| !named(true).any(|other| other == name));
 
         deltas.into_iter().for_each(|(share, _)| add_share(&mut self.shares, share));
-        // Taking back a share that has expired, and so was dropped here, leaves a negative one: that goes too.
-        self.shares.retain(|share| share.quantity > 0 && time::lasts(share.until, fold.now));
-        for share in &self.shares {
+        // An expired share stays, or a clock that was wrong for a moment would take it for good. Format 1 dropped
+        // them, so taking one back can leave a negative share.
+        self.shares.retain(|share| share.quantity > 0);
+        let now = fold.now;
+        let lasting = |share: &&Share| time::lasts(share.until, now);
+        for share in self.shares.iter().filter(lasting) {
             if !self.told.contains_key(&share.name) {
                 self.told.insert(share.name.clone(), (0, 0));
             }
@@ -66,7 +86,7 @@ impl SubjectState {
         for (entitlement, told) in &mut self.told {
             let first = self.shares.partition_point(|share| share.name < *entitlement);
             let held = self.shares[first..].iter().take_while(|share| share.name == *entitlement);
-            let quantity = held.map(|share| share.quantity).fold(0, i64::saturating_add);
+            let quantity = held.filter(lasting).map(|share| share.quantity).fold(0, i64::saturating_add);
             let kind = match quantity.cmp(&told.0) {
                 Ordering::Equal => continue,
                 Ordering::Greater if told.0 == 0 => "entitlement.granted",
@@ -81,7 +101,7 @@ impl SubjectState {
             self.shares.iter().map(|s| ShareView { entitlement: &s.name, until_ms: s.until, quantity: s.quantity });
         Folded {
             view: Some(to_json(&shown.collect::<Vec<_>>())),
-            wake_at: self.shares.iter().filter_map(|share| share.until).min(),
+            wake_at: self.shares.iter().filter(lasting).filter_map(|share| share.until).min(),
             ..Folded::default()
         }
     }
@@ -93,25 +113,29 @@ impl SubjectState {
 #[derive(Debug)]
 pub struct Recount {
     subject: Key,
-    shares: Vec<Share>,
+    /// `None` once an object could not be read, since leaving it out would revoke what it gives.
+    shares: Option<Vec<Share>>,
 }
 
 impl Recount {
     /// Starts from nothing.
     pub fn new(subject: Key) -> Self {
-        Self { subject, shares: Vec::new() }
+        Self { subject, shares: Some(Vec::new()) }
     }
 
     /// Counts one linked object, by its stored state.
     pub fn add(&mut self, state: &[u8]) {
-        let effects = State::decode(state).unwrap_or_default().effects;
-        if effects.subjects.contains(&self.subject.id) {
-            effects.gives.into_iter().for_each(|share| add_share(&mut self.shares, share));
+        match (State::decode(state), &mut self.shares) {
+            (Ok(State { effects, .. }), Some(shares)) if effects.subjects.contains(&self.subject.id) => {
+                effects.gives.into_iter().for_each(|share| add_share(shares, share));
+            }
+            (Err(_), shares) => *shares = None,
+            _ => {}
         }
     }
 
-    /// The fact that replaces the subject's totals.
-    pub fn into_fact(self) -> Fact {
-        Fact::new(self.subject, Change::Recount(self.shares))
+    /// The fact that replaces the subject's totals, unless one of its objects is damaged.
+    pub fn into_fact(self) -> Option<Fact> {
+        Some(Fact::new(self.subject, Change::Recount(self.shares?)))
     }
 }

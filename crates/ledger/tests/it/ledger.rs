@@ -99,6 +99,10 @@ impl Objects for Ledger {
     async fn dependents(&mut self, keys: &[Key]) -> Result<Vec<Key>, Infallible> {
         Ok(self.links.keys().filter(|(target, _)| keys.contains(target)).map(|(_, from)| from.clone()).collect())
     }
+
+    async fn remains(&mut self, key: &Key) -> Result<Remains, Infallible> {
+        Ok(Remains { view: self.rows[key].view.clone(), related: self.rows[key].related.clone() })
+    }
 }
 
 impl Ledger {
@@ -116,9 +120,10 @@ impl Ledger {
     pub fn apply(&mut self, facts: Vec<Fact>, refold: Vec<Key>) -> usize {
         self.loaded.clear();
         let (rules, now) = (self.rules.clone(), self.now);
-        let polled = pin!(apply(self, &rules, now, facts, refold)).poll(&mut Context::from_waker(Waker::noop()));
+        let polled = pin!(apply(self, &rules, now, Input { facts, refold, ..Input::default() }))
+            .poll(&mut Context::from_waker(Waker::noop()));
         let Poll::Ready(changes) = polled else { panic!("nothing here waits") };
-        let Changes { rows, notices } = changes.unwrap();
+        let Changes { rows, notices, .. } = changes.unwrap();
         let count = rows.len();
         assert_eq!(rows.iter().map(|row| &row.key).collect::<BTreeSet<_>>().len(), count, "a row came twice");
         for mut row in rows {
@@ -211,7 +216,7 @@ impl Ledger {
     /// The row under this id, or that of the order that it has become part of.
     pub fn row(&self, provider: &'static str, kind: Kind, id: &str) -> Option<&Row> {
         let row = self.rows.get(&Self::key(provider, kind, id))?;
-        alias(&row.state).map_or(Some(row), |key| self.rows.get(&key))
+        alias(&row.key, &row.state).map_or(Some(row), |key| self.rows.get(&key))
     }
 
     /// The quantity of each entitlement that a subject holds now.

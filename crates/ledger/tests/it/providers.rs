@@ -25,15 +25,7 @@ const EXCEPTIONS: &[(&str, &str)] = &[
     ("crates/cli/src/config/sources.rs", "such as STRIPE_WEBHOOK_SECRET"),
     ("packages/node/src/", "stripe({ secret })"),
     // The compression dictionaries are part of the stored format, and a provider needs none.
-    ("crates/oncehook/src/payload/mod.rs", "stripe"),
-    // These do not ask the table yet.
-    ("crates/ledger/src/state.rs", "stripe"),
-    ("crates/oncehook/src/ledger/", "stripe"),
-    ("crates/oncehook/src/ledger/erase/scope.rs", "revenuecat"),
-    ("crates/oncehook/src/status/", "lemonsqueezy"),
-    ("crates/oncehook/src/status/problems.rs", "stripe"),
-    ("crates/oncehook/src/webhook/running.rs", "has_none"),
-    ("packages/node/src/billing.ts", "NO_NOTICE_NAMES"),
+    ("crates/oncehook/src/store/payload/mod.rs", "stripe"),
 ];
 
 /// The product's Rust and TypeScript files, without those that hold only tests.

@@ -223,7 +223,7 @@ fn a_recount_repairs_totals() {
     ledger.rows.remove(&Key::subject(Live, "u"));
     let mut recount = Recount::new(Key::subject(Live, "u"));
     ledger.rows.values().for_each(|row| recount.add(&row.state));
-    ledger.apply(vec![recount.into_fact()], Vec::new());
+    ledger.apply(vec![recount.into_fact().unwrap()], Vec::new());
     assert_eq!(ledger.holds("u"), json!({"lifetime": 1, "pro": 1}));
 }
 

@@ -25,7 +25,7 @@ use oncehook_core::{
 };
 
 use self::{backend::Backend, renewer::Renewer};
-use crate::clock::Clock;
+use crate::store::Clock;
 
 /// A store that remembers only which events are being handled, and which have been.
 ///
@@ -125,7 +125,6 @@ impl ClaimStore {
     }
 
     /// Claims an event, waiting up to three seconds for the outcome of a copy that is being handled.
-    #[doc(hidden)]
     pub async fn begin(&self, arrival: &Arrival, clock: &Clock) -> Claimed {
         let token = self.0.tokens.fetch_add(1, Relaxed);
         let machine = tokio::sync::Mutex::new(self.0.protocol.claim(arrival, token));

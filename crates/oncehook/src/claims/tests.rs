@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{Claim, ClaimStore, Claimed, IdempotencyStore};
-use crate::clock::Clock;
+use crate::store::Clock;
 
 /// Long enough that a loaded machine still renews in time.
 const SHORT_LEASE: Duration = Duration::from_secs(3);

@@ -1,16 +1,36 @@
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use oncehook_core::{Mode, Source};
 
-use super::{Engine, Inlet, Inner, counts};
+use super::commit::store_batch;
+use super::{Engine, Inner};
+use crate::deployment::{Deployment, Own, Platform, SourceSetup};
 use crate::error::{Error, Result};
 use crate::jobs::{Jobs, Queue, Retry, Route, queue};
-use crate::store::{Batcher, PATIENCE, Store};
+use crate::store::{Batcher, Store, millis};
 
-pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(60);
+const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 const MIN_LEASE: Duration = Duration::from_millis(100);
+
+/// Refuses an event handler's pattern that could never match an event of these sources. An event that no handler
+/// matches is answered 200 and never comes again, so the mistake would lose every one.
+pub fn check_event_pattern(pattern: &str, _sources: &[Source]) -> Result<()> {
+    if pattern.is_empty() || pattern.contains(',') || pattern.trim() != pattern {
+        return Err(Error::Setup(format!(
+            "{pattern:?} is no event type: give each its own handler, such as \"invoice.paid\""
+        )));
+    }
+    #[cfg(feature = "ledger")]
+    if _sources.iter().all(|source| {
+        oncehook_ledger::providers::find(source.provider()).is_some_and(|of| of.is_only_a_notice(pattern))
+    }) {
+        let advice = "handle it with `on_notice` in Rust, or under `on` in JavaScript";
+        return Err(Error::Setup(format!("{pattern:?} is a notice of the ledger, not an event: {advice}")));
+    }
+    Ok(())
+}
 
 /// Sets up an [`Engine`].
 #[derive(Clone, Debug)]
@@ -18,11 +38,15 @@ const MIN_LEASE: Duration = Duration::from_millis(100);
 pub struct EngineBuilder {
     store: Store,
     mode: Mode,
+    platform: Platform,
+    build: Option<String>,
     sources: Vec<Source>,
     #[cfg(feature = "deliveries")]
     destinations: Vec<crate::Destination>,
     #[cfg(feature = "ledger")]
     billing: Option<crate::ledger::Billing>,
+    #[cfg(feature = "remote")]
+    refetcher: crate::remote::Refetcher,
     retention: Option<Duration>,
     lease: Duration,
     retry: Retry,
@@ -36,11 +60,15 @@ impl EngineBuilder {
         Self {
             store,
             mode: Mode::Live,
+            platform: Platform::detect(),
+            build: None,
             sources: Vec::new(),
             #[cfg(feature = "deliveries")]
             destinations: Vec::new(),
             #[cfg(feature = "ledger")]
             billing: None,
+            #[cfg(feature = "remote")]
+            refetcher: Default::default(),
             retention: None,
             lease: DEFAULT_LEASE,
             retry: Retry::Default,
@@ -53,6 +81,18 @@ impl EngineBuilder {
     /// Sets whose purchases count, and whether test events that reach live endpoints are handled. The default is live.
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// Says where the process runs. By default that is read from its environment.
+    pub fn platform(self, platform: Platform) -> Self {
+        Self { platform, ..self }
+    }
+
+    /// Names this deployment: the same on all its processes, and different after each build or change of its
+    /// configuration. A catalog takes effect when a deployment first runs, and not when an older one starts again.
+    /// The default is the time at which the program's file was built.
+    pub fn deployment(self, name: impl Into<String>) -> Self {
+        Self { build: Some(name.into()), ..self }
     }
 
     /// Adds a source.
@@ -74,6 +114,13 @@ impl EngineBuilder {
         Self { billing: Some(billing), ..self }
     }
 
+    /// Gives a source its provider's API. What the ledger is in doubt about is then fetched in the background.
+    #[cfg(feature = "remote")]
+    pub fn api(mut self, source: &str, api: crate::remote::Api) -> Self {
+        self.refetcher.add(source, api);
+        self
+    }
+
     /// Drops the payloads of processed events after this long. By default they are kept.
     pub fn retention(self, retention: Duration) -> Self {
         Self { retention: Some(retention), ..self }
@@ -90,21 +137,21 @@ impl EngineBuilder {
     }
 
     /// Says that the caller handles this source's events whose types match, as a [`Job`](crate::Job) from
-    /// [`Engine::begin`], and from [`Engine::claim`] for retries.
+    /// [`Engine::begin`], and from a [`Pass`](crate::Pass) for retries.
     pub fn handle_events(mut self, source: &str, globs: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let globs = globs.into_iter().map(|glob| format!("{source}:{}", glob.as_ref()));
         self.handled_events.entry(source.into()).or_default().extend(globs);
         self
     }
 
-    /// Says that the caller handles the notices whose types match, from [`Engine::claim`].
+    /// Says that the caller handles the notices whose types match, from a [`Pass`](crate::Pass).
     #[cfg(feature = "ledger")]
     pub fn handle_notices(mut self, globs: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.handled_notices.extend(globs.into_iter().map(Into::into));
         self
     }
 
-    /// Says that the caller runs the tasks of this name, from [`Engine::claim`].
+    /// Says that the caller runs the tasks of this name, from a [`Pass`](crate::Pass).
     pub fn handle_task(mut self, name: &str) -> Self {
         self.tasks.push(name.into());
         self
@@ -112,45 +159,37 @@ impl EngineBuilder {
 
     /// Checks the set-up. It does not touch the store.
     pub fn build(self) -> Result<Engine> {
-        self.build_with(None)
+        let providers = self.sources.iter().map(|source| (source.name().into(), source.provider().into())).collect();
+        self.build_with(providers)
     }
 
-    /// `stored` is an attached engine's inlets.
-    pub(super) fn build_with(self, stored: Option<BTreeMap<String, Inlet>>) -> Result<Engine> {
+    pub(super) fn build_with(self, providers: BTreeMap<String, String>) -> Result<Engine> {
         if self.lease < MIN_LEASE {
             return Err(Error::Setup(format!("the lease must be at least {MIN_LEASE:?}; the default is 60 seconds")));
         }
-        let sources = self.sources_by_name()?;
-        let queues = self.queues()?;
-        let attached = stored.is_some();
-        let inlets = stored.unwrap_or_else(|| self.inlets());
-        #[cfg(feature = "ledger")]
-        let books = crate::ledger::Books::new(self.billing.clone(), self.notice_routes())?;
+        let (sources, queues, own) = (self.sources_by_name()?, self.queues()?, self.own()?);
+        let built = || std::env::current_exe().and_then(std::fs::metadata).and_then(|program| program.modified()).ok();
+        let build = self.build.clone().unwrap_or_else(|| format!("{:?}", built()));
+        let id = own.deployment_id(&format!("{:?} {build}", self.platform.deployment))?;
+        let jobs = Jobs::new(&self.store, self.mode, self.platform.preview.then(|| id.clone()), queues);
+        let deployment = Deployment::new(jobs, own, &id);
 
-        let engine = Engine(Arc::new_cyclic(|weak: &Weak<Inner>| {
-            let engine = weak.clone();
-            Inner {
-                incoming: Batcher::new(&self.store, PATIENCE, self.store.batches_at_once(), move |batch| {
-                    let engine = engine.upgrade().map(Engine);
-                    async { engine.ok_or_else(|| Error::unavailable("it is closed"))?.commit(batch).await }
-                }),
-                jobs: Jobs::new(&self.store, queues),
-                store: self.store.clone(),
-                mode: self.mode,
-                sources,
-                inlets,
-                #[cfg(feature = "deliveries")]
-                destinations: self.destinations.clone(),
-                #[cfg(feature = "ledger")]
-                books,
-                retention: self.retention,
-                counts: Default::default(),
-                registered: tokio::sync::OnceCell::new_with(attached.then_some(())),
-            }
-        }));
-        engine.every(counts::FLUSH_EVERY, "save counters", async |engine| engine.flush_counts().await);
-        engine.every(engine.0.jobs.shortest_lease() / 6, "renew leases", async |engine| engine.renew_leases().await);
-        Ok(engine)
+        let writer = deployment.clone();
+        let incoming = Batcher::new(&self.store, self.store.traits().batches_at_once, move |batch, deadline| {
+            let (store, deployment) = (writer.store().clone(), writer.clone());
+            async move { store.write_by(deadline, |transaction| store_batch(deployment, transaction, batch)).await }
+        });
+        Ok(Engine(Arc::new(Inner {
+            deployment,
+            sources,
+            providers,
+            #[cfg(feature = "deliveries")]
+            destinations: self.destinations,
+            #[cfg(feature = "remote")]
+            refetcher: self.refetcher,
+            incoming,
+            schedule: Default::default(),
+        })))
     }
 
     fn sources_by_name(&self) -> Result<HashMap<String, Source>> {
@@ -170,9 +209,13 @@ impl EngineBuilder {
         let handlers = self.handled_events.keys().map(|source| queue::handler(source));
         let notices = (!self.handled_notices.is_empty()).then(|| queue::NOTICES.to_owned());
         let tasks = self.tasks.iter().map(|name| queue::task(name));
-        let own = handlers.chain(notices).chain(tasks).map(|name| Queue::new(name, self.lease, self.retry.clone()));
+        let own = handlers.chain(notices).chain(tasks).map(|name| Queue::for_app(name, self.lease, self.retry.clone()));
         #[cfg(feature = "deliveries")]
         let own = own.chain(self.destinations.iter().map(crate::Destination::queue).collect::<Result<Vec<_>>>()?);
+        #[cfg(feature = "ledger")]
+        let own = own.chain(self.billing.as_ref().map(|_| crate::jobs::Upkeep::queue()));
+        #[cfg(feature = "remote")]
+        let own = own.chain(self.refetcher.queues());
         let queues: Vec<Queue> = own.collect();
         match queues.iter().enumerate().find(|(at, queue)| queues[..*at].iter().any(|other| other.name == queue.name)) {
             Some((_, queue)) => Err(Error::Setup(format!("{} is set up twice: rename one", queue.name))),
@@ -180,28 +223,36 @@ impl EngineBuilder {
         }
     }
 
-    fn inlets(&self) -> BTreeMap<String, Inlet> {
-        let inlet = |source: &Source| {
+    fn own(&self) -> Result<Own> {
+        let handler = Some(&self.handled_notices).filter(|globs| !globs.is_empty());
+        let notices = handler.map(|globs| Route::new(queue::NOTICES.into(), globs.clone())).into_iter();
+        #[cfg(feature = "deliveries")]
+        let notices = notices.chain(self.destinations.iter().filter_map(crate::Destination::notice_route));
+        let mut own = Own {
+            mode: self.mode,
+            sources: BTreeMap::new(),
+            #[cfg(feature = "ledger")]
+            billing: self.billing.clone(),
+            notices: notices.collect(),
+            sleeps: self.store.sleeps(),
+            preview: self.platform.preview,
+        };
+        #[cfg(feature = "ledger")]
+        own.notices.iter().try_for_each(Route::check_notices)?;
+        let ledger = own.catalog(None)?.is_some();
+        if !ledger && !own.notices.is_empty() {
+            return Err(Error::Setup("notices come from the ledger: turn it on with `billing`".into()));
+        }
+        for source in &self.sources {
             let handler = self.handled_events.get(source.name());
             let routes = handler.map(|globs| Route::new(queue::handler(source.name()), globs.clone())).into_iter();
             #[cfg(feature = "deliveries")]
             let routes = routes.chain(self.destinations.iter().filter_map(crate::Destination::event_route));
-            #[cfg(feature = "ledger")]
-            let ledger = self.billing.is_some();
-            #[cfg(not(feature = "ledger"))]
-            let ledger = false;
             let (provider, mode, secrets) = (source.provider().into(), source.mode(), source.secrets());
-            (source.name().to_owned(), Inlet { provider, mode, secrets, ledger, routes: routes.collect() })
-        };
-        self.sources.iter().map(inlet).collect()
-    }
-
-    #[cfg(feature = "ledger")]
-    fn notice_routes(&self) -> Vec<Route> {
-        let handler = Some(&self.handled_notices).filter(|globs| !globs.is_empty());
-        let routes = handler.map(|globs| Route::new(queue::NOTICES.into(), globs.clone())).into_iter();
-        #[cfg(feature = "deliveries")]
-        let routes = routes.chain(self.destinations.iter().filter_map(crate::Destination::notice_route));
-        routes.collect()
+            let (routes, retention_ms) = (routes.collect(), self.retention.map(millis));
+            let setup = SourceSetup { provider, mode, secrets, ledger, routes, retention_ms, ..SourceSetup::default() };
+            own.sources.insert(source.name().into(), setup);
+        }
+        Ok(own)
     }
 }

@@ -1,11 +1,14 @@
-//! The engine: sources, routes and a SQL store, and the calls that every door is built on.
+//! The engine: it wires sources, jobs and the ledger to a SQL store, and has the calls that every door is built on.
 
 mod builder;
 mod commit;
-mod counts;
+mod log;
+#[cfg(not(feature = "ledger"))]
+mod no_ledger;
 mod receive;
-mod retention;
-mod setup;
+mod replay;
+mod scheduler;
+mod upkeep;
 mod worker;
 
 use std::collections::{BTreeMap, HashMap};
@@ -13,42 +16,41 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oncehook_core::{Mode, Source};
-use tokio::sync::OnceCell;
 
-pub use self::builder::EngineBuilder;
+pub use self::builder::{EngineBuilder, check_event_pattern};
 use self::commit::{Committed, Incoming};
-use self::counts::Counts;
-pub(crate) use self::counts::{Counted, HOUR_MS, MINUTE_MS};
+#[cfg(not(feature = "ledger"))]
+use self::no_ledger::{Change, Reading, read_event};
 pub use self::receive::Begun;
-pub(crate) use self::setup::Inlet;
-pub(crate) use self::worker::Crew;
+use self::scheduler::Schedule;
+pub use self::scheduler::{Drained, Pass};
+pub(crate) use self::worker::Runner;
 pub use self::worker::Worker;
+use crate::deployment::{Deployment, Setup};
 use crate::error::Result;
 use crate::jobs::Jobs;
-use crate::store::{Batcher, PATIENCE, Store, values, within};
+#[cfg(feature = "ledger")]
+use crate::ledger::{Change, Reading, read_event};
+use crate::store::{Batcher, PATIENCE, Store, sql, timestamp, within};
 
 /// Receives webhooks into a SQL store, and hands out the work that they cause. Clones share everything.
 ///
 /// The server and the npm package are built on it. A Rust app usually starts from [`Webhook`](crate::Webhook), and
 /// uses its engine to read the event log and the ledger. Its calls need a tokio runtime with timers.
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Inner>);
+pub struct Engine(Arc<Inner>);
 
-pub(crate) struct Inner {
-    pub store: Store,
-    pub mode: Mode,
+struct Inner {
+    deployment: Arc<Deployment>,
     sources: HashMap<String, Source>,
-    /// Where each source's events go. An attached engine has these and no `sources`.
-    pub inlets: BTreeMap<String, Inlet>,
-    pub jobs: Jobs,
+    /// By source. An attached engine has these and no `sources`.
+    providers: BTreeMap<String, String>,
     #[cfg(feature = "deliveries")]
-    pub destinations: Vec<crate::Destination>,
-    #[cfg(feature = "ledger")]
-    pub books: crate::ledger::Books,
-    retention: Option<Duration>,
+    destinations: Vec<crate::Destination>,
+    #[cfg(feature = "remote")]
+    refetcher: crate::remote::Refetcher,
     incoming: Batcher<Incoming, Committed>,
-    pub counts: Counts,
-    registered: OnceCell<()>,
+    schedule: Schedule,
 }
 
 impl Engine {
@@ -57,19 +59,41 @@ impl Engine {
         EngineBuilder::new(store)
     }
 
-    /// Connects, migrates, records the set-up, and checks that the store answers. Other calls do what they need of
-    /// this by themselves; call it to learn of a fault early.
+    /// An engine with the routes and catalog that are in force, in live mode once a process has run in that. It changes
+    /// none of them, verifies nothing and runs no jobs.
+    pub async fn attach(store: Store) -> Result<Self> {
+        let setup = Setup::read(&store).await?;
+        let mode = setup.default_mode();
+        let sources = setup.of(mode).into_iter().flat_map(|setup| setup.current_sources());
+        let providers = sources.map(|(name, source)| (name.clone(), source.provider.clone())).collect();
+        Self::builder(store).mode(mode).platform(Default::default()).build_with(providers)
+    }
+
+    /// Connects, migrates, and takes this deployment's catalog and routes into the store. Other calls do this by
+    /// themselves; call it to learn of a fault early.
+    pub async fn connect(&self) -> Result<()> {
+        within(PATIENCE, self.0.deployment.join()).await.map(drop)
+    }
+
+    /// Like [`connect`](Self::connect), and checks that the store takes writes now. It does not wake a store that
+    /// [sleeps](Store::with_sleep).
     pub async fn ready(&self) -> Result<()> {
         within(PATIENCE, async {
-            self.register().await?;
-            self.0.store.scan::<i64>("select 1 from oncehook_meta limit 1", &[]).await.map(drop)
+            self.0.deployment.join().await?;
+            self.0.deployment.record().await?;
+            if self.store().is_asleep() { Ok(()) } else { self.store().check_writable().await }
         })
         .await
     }
 
+    /// Puts this engine's catalog and routes in force, though a newer deployment has run. Call it after a rollback.
+    pub async fn apply(&self) -> Result<()> {
+        self.0.deployment.apply().await
+    }
+
     /// Whose purchases count.
     pub fn mode(&self) -> Mode {
-        self.0.mode
+        self.0.deployment.own.mode
     }
 
     /// The source with this name.
@@ -79,63 +103,61 @@ impl Engine {
 
     /// Each source's name and provider. An [attached](Self::attach) engine knows these too.
     pub fn providers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.inlets.iter().map(|(name, inlet)| (&**name, &*inlet.provider))
+        self.0.providers.iter().map(|(name, provider)| (&**name, &**provider))
+    }
+
+    /// The ledger, in the given mode or else the engine's own. Test and live objects never mix.
+    #[cfg(feature = "ledger")]
+    pub fn ledger(&self, mode: Option<Mode>) -> crate::ledger::Ledger {
+        crate::ledger::Ledger::new(&self.0.deployment, mode.unwrap_or(self.mode()))
     }
 
     /// The time by the database's clock, which leases and deadlines go by. It fails if events cannot be written.
     pub async fn database_time(&self) -> Result<jiff::Timestamp> {
-        let ask = async |sql: crate::store::Sql| {
-            sql.execute("insert into oncehook_events select * from oncehook_events where 1 = 0", &[]).await?;
-            Ok(crate::clock::timestamp(sql.now_ms))
-        };
-        self.0.store.write(ask).await
+        self.store().check_writable().await?;
+        self.store().measure_time().await.map(timestamp)
+    }
+
+    /// How long work that a command queues may wait, if the deployment in this mode lets its database sleep.
+    pub async fn longest_sleep(&self) -> Result<Option<Duration>> {
+        let setup = self.0.deployment.join_to_read().await?;
+        Ok(setup.of(self.mode()).is_some_and(|setup| setup.sleeps).then_some(scheduler::LOOK_WHILE_ASLEEP))
     }
 
     /// The API token that is kept in the store, which the first call generates.
     pub async fn api_token(&self) -> Result<String> {
-        let generate = async |sql: crate::store::Sql| {
-            let text = "insert into oncehook_meta as kept values ('api_token', ?1)
-                on conflict (key) do update set value = kept.value returning value";
-            let mut token = sql.query(text, &values![format!("oh_{}", crate::random::hex::<24>())]).await?;
-            Ok(token.remove(0))
-        };
-        match self.0.store.meta("api_token").await? {
-            Some(token) => Ok(token),
-            None => self.0.store.write(generate).await,
+        loop {
+            if let Some(token) = self.store().meta(&["api_token"]).await?.remove("api_token") {
+                return Ok(token);
+            }
+            let text = "insert into oncehook_meta values ('api_token', ?1) on conflict do nothing";
+            self.store().commit([sql!(text, format!("oh_{}", crate::random::hex::<24>()))]).await?;
         }
     }
 
     /// Writes what is still only in memory: counters, and the ends of jobs. Call it before the process exits.
     pub async fn close(&self) {
         let flushed = within(PATIENCE, async {
-            self.0.jobs.flush().await?;
-            self.flush_counts().await
+            self.jobs_here().flush().await;
+            self.0.deployment.record().await?;
+            self.jobs_here().counts.flush().await
         });
         if let Err(error) = flushed.await {
             tracing::warn!("could not save counters before stopping: {error}");
         }
     }
 
-    /// Runs `chore` on the store's thread now and then, for as long as the engine lives.
-    fn every<F>(&self, pause: Duration, what: &'static str, chore: impl Fn(Self) -> F + Send + 'static)
-    where
-        F: Future<Output = Result<()>> + Send,
-    {
-        let engine = Arc::downgrade(&self.0);
-        self.0.store.spawn(async move {
-            loop {
-                tokio::time::sleep(pause).await;
-                let Some(engine) = engine.upgrade() else { return };
-                if let Err(error) = chore(Self(engine)).await {
-                    tracing::warn!("could not {what}: {error}");
-                }
-            }
-        });
+    pub(crate) fn store(&self) -> &Store {
+        self.0.deployment.store()
+    }
+
+    fn jobs_here(&self) -> &Arc<Jobs> {
+        &self.0.deployment.jobs
     }
 }
 
 impl std::fmt::Debug for Engine {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Engine").field("sources", &self.0.inlets.keys()).finish_non_exhaustive()
+        f.debug_struct("Engine").field("sources", &self.0.providers.keys()).finish_non_exhaustive()
     }
 }

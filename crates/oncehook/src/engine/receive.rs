@@ -5,12 +5,12 @@ use http::{HeaderMap, Request};
 use oncehook_core::{Arrival, Event, Reply, Source};
 use tokio::time::Instant;
 
+use super::Engine;
 use super::commit::{Committed, Incoming};
-use super::{Counted, Engine};
 use crate::error::{Error, Result};
 use crate::jobs::{Handling, Job};
 use crate::request::{self, Stop};
-use crate::store::{PATIENCE, within};
+use crate::store::{Counted, PATIENCE, within};
 
 /// How long a copy waits for the outcome of the one that is being handled.
 const COPY_WAIT: Duration = Duration::from_secs(3);
@@ -46,14 +46,14 @@ impl Engine {
     /// Stores an event that needs no signature, such as one fetched from the provider, and says whether it was new.
     /// Its handler runs later, as a retry does.
     pub async fn ingest(&self, arrival: Arrival) -> Result<bool> {
-        if !self.0.inlets.contains_key(&arrival.event.source) {
+        if !self.0.providers.contains_key(&arrival.event.source) {
             return Err(Error::NotFound(format!("no source is named {:?}", arrival.event.source)));
         }
         Ok(!matches!(self.submit(arrival, false).await?, Committed::Duplicate { .. }))
     }
 
     async fn verify_and_commit(&self, source: &Source, headers: &HeaderMap, body: Bytes) -> Begun {
-        let arrival = match request::verify(source, headers, body, self.0.store.clock().now()) {
+        let arrival = match request::verify(source, headers, body, self.store().clock().now()) {
             Ok(arrival) => arrival,
             Err(stop) => return self.stop(source, stop),
         };
@@ -62,7 +62,7 @@ impl Engine {
             let committed = within(PATIENCE, self.submit(arrival, true)).await?;
             let duplicate = matches!(committed, Committed::Duplicate { .. });
             let counted = if duplicate { Counted::Duplicate } else { Counted::Accepted };
-            self.count(source.name(), &[counted, Counted::Secret(secret)]);
+            self.jobs_here().counts.count(source.name(), &[counted, Counted::Secret(secret)]);
             tracing::debug!(
                 target: "oncehook::arrival",
                 source = event.source, id = event.id, r#type = event.kind, mode = event.mode.as_str(), "{counted}"
@@ -75,17 +75,16 @@ impl Engine {
             })
         };
         begun.await.unwrap_or_else(|error| {
-            self.count(source.name(), &[Counted::Refused("unavailable")]);
+            self.jobs_here().counts.count(source.name(), &[Counted::Refused("unavailable")]);
             tracing::error!(target: "oncehook::refusal", source = event.source, id = event.id, "answered 503: {error}");
             Begun::Answer(Reply::unavailable())
         })
     }
 
     async fn submit(&self, arrival: Arrival, waiting: bool) -> Result<Committed> {
-        self.register().await?;
-        let bytes = arrival.event.raw.len();
-        let incoming = Incoming::new(self, arrival, waiting).await?;
-        self.0.incoming.submit(incoming, bytes).await
+        let (started, bytes) = (Instant::now(), arrival.event.raw.len());
+        let incoming = Incoming::new(&self.0.deployment, arrival, waiting).await?;
+        self.0.incoming.submit(incoming, bytes, PATIENCE.saturating_sub(started.elapsed())).await
     }
 
     /// A copy is told 200 only once the handler has succeeded. If nobody is running it, the copy does.
@@ -93,11 +92,11 @@ impl Engine {
         let (deadline, mut pause) = (Instant::now() + COPY_WAIT, Duration::from_millis(5));
         let mut waited = false;
         loop {
-            match within(PATIENCE, self.handling(event)).await? {
+            match within(PATIENCE, self.jobs_here().handling(event)).await? {
                 Handling::Done => return Ok(Begun::Answer(Reply::duplicate(&event.id))),
                 Handling::Owed(_) if waited => break,
                 Handling::Owed(seq) => {
-                    if let Some(job) = within(PATIENCE, self.take_over(seq)).await? {
+                    if let Some(job) = within(PATIENCE, self.jobs_here().take_over(event, seq)).await? {
                         return Ok(Begun::Run(job));
                     }
                 }
@@ -112,7 +111,7 @@ impl Engine {
 
     fn stop(&self, source: &Source, stop: Stop) -> Begun {
         if let Stop::Refused(refusal) = &stop {
-            self.count(source.name(), &[Counted::Refused(refusal.code())]);
+            self.jobs_here().counts.count(source.name(), &[Counted::Refused(refusal.code())]);
         }
         Begun::Answer(stop.reply(source))
     }

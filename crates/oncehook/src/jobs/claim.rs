@@ -1,59 +1,48 @@
-//! Takes jobs under a lease.
+//! Finds the jobs that are ready, and takes them under a lease.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use futures_util::future::try_join;
 use oncehook_core::Event;
 
-use super::job::Lease;
-use super::{Job, Lane, Outcome, Work, queue};
-use crate::clock::millis;
-use crate::engine::Engine;
+use super::endings::{How, log_attempts};
+use super::job::Claim;
+use super::{Backlog, Job, JobMode, Jobs, READY, SETTLED, Work, queue};
 use crate::error::{Error, Result};
-use crate::events::{IS_EVENT, SELECT_STORED, StoredEvent};
-use crate::store::{Sql, row, values};
+use crate::store::events::{IS_EVENT, SELECT_STORED};
+use crate::store::{FromRow, Statement, Statements, each, millis, row, sql, values};
 
-const MAX_CLAIM: usize = 1000;
 /// Logged as an attempt by whoever finds a lapsed lease.
 const INTERRUPTED: &str = "interrupted: its process died or stalled";
 /// A crash is seldom the job's fault, so this many use up no attempt. A job that is interrupted more often may be what
 /// kills its process: each further time is a failure, so that it backs off and ends.
 const FREE_INTERRUPTIONS: i64 = 10;
 
+/// Leases the jobs that meet a condition to token `?1` until `?2`. It gives each one's `seq`, and whether its last lease
+/// had lapsed: `returning` sees only new values, so such a job is marked by a lease that lasts a millisecond longer.
+fn lease_where(condition: &str) -> String {
+    format!(
+        "update oncehook_jobs set lease = ?1, stage = {READY}, ready_at = case when lease is null then ?2 else ?2 + 1 end
+        where {condition} returning seq, ready_at > ?2"
+    )
+}
+
 row! {
-    struct Claimed {
+    struct Leased {
         seq: i64,
         key: String,
         queue: String,
+        mode: JobMode,
         kind: String,
         event: Option<i64>,
         payload: Option<Vec<u8>>,
         stream: Option<String>,
         failures: i64,
-        lapsed: bool,
+        settled: bool,
+        interruptions: i64,
     }
-}
-
-/// `returning` sees only new values, so a lease that replaces a lapsed one is marked by lasting a millisecond longer.
-macro_rules! lease_where {
-    ($condition:literal) => {
-        concat!(
-            "update oncehook_jobs set lease = ?1, state = 0, due_at = case when lease is null then ?2 else ?2 + 1 end
-            where ",
-            $condition,
-            " returning seq, key, queue, type, event, payload, stream, failures, due_at > ?2"
-        )
-    };
-}
-
-/// Claimed jobs, with what it takes to run them.
-struct Haul {
-    jobs: Vec<Claimed>,
-    events: HashMap<i64, StoredEvent>,
-    /// How those end that are not to be run, by `seq`.
-    decided: HashMap<i64, Outcome>,
 }
 
 /// Where an event's handler stands.
@@ -64,162 +53,156 @@ pub(crate) enum Handling {
     Owed(i64),
 }
 
-impl Engine {
-    /// Takes up to `limit` due jobs of the handlers, notices and tasks that the caller said it handles.
-    /// A job whose key is settled is never handed out.
-    pub async fn claim(&self, limit: usize) -> Result<Vec<Job>> {
-        self.claim_from(&self.0.jobs.own, limit).await
-    }
-
-    /// Returns once this engine may have made a job due for [`claim`](Self::claim): a notice, or an ingested event.
-    /// It knows nothing of tasks, retries and other instances, so look now and then as well.
-    pub async fn woken(&self) {
-        self.0.jobs.own.woken().await;
-    }
-
-    pub(crate) async fn claim_from(&self, lane: &Lane, limit: usize) -> Result<Vec<Job>> {
-        let limit = limit.min(MAX_CLAIM);
-        if lane.queues.is_empty() || limit == 0 {
-            return Ok(Vec::new());
-        }
-        loop {
-            // A random first queue, so that one backlog starves no other.
-            let mut queues = lane.queues.to_vec();
-            queues.rotate_left(fastrand::usize(..lane.queues.len()));
-            let token = fastrand::i64(..);
-            let (jobs, claimed) = self
-                .lease(token, async move |sql| {
-                    let text = lease_where!(
-                        "seq in (select seq from oncehook_jobs where queue = ?3 and state = 0 and due_at <= ?4
-                            order by due_at limit ?5 {skip locked})"
-                    );
-                    let mut jobs = Vec::new();
-                    for queue in queues {
-                        let (until, room) = (sql.now_ms + millis(queue.lease), (limit - jobs.len()) as i64);
-                        if room > 0 {
-                            jobs.extend(sql.query(text, &values![token, until, &queue.name, sql.now_ms, room]).await?);
-                        }
-                    }
-                    Haul::load(&sql, jobs).await
-                })
-                .await?;
-            if !jobs.is_empty() || claimed == 0 {
-                return Ok(jobs);
-            }
-            // All were ended here, and may be what holds the next of their streams back.
-            self.0.jobs.flush().await?;
-        }
-    }
-
-    pub(crate) async fn handling(&self, event: &Event) -> Result<Handling> {
+impl Jobs {
+    /// Learns when each backlog has a job ready, and sets the store's time right, in one statement. `more` are columns
+    /// that the caller wants read along.
+    pub async fn look<More: FromRow>(&self, more: &str) -> Result<More> {
         let text = format!(
-            "select j.seq, j.lease is not null and j.due_at > ?4
-            from oncehook_events e join oncehook_jobs j on j.event = e.seq and j.queue = ?3
-            where {IS_EVENT} and not exists (select 1 from oncehook_settled s where s.key = j.key)"
+            "select @now, r.column1, (
+                select ready_at from oncehook_jobs where queue = r.column2 and mode = r.column3 and stage = {READY}
+                    and (r.column4 is null or preview = r.column4) order by ready_at limit 1
+            ), {more} from @table"
         );
-        let values = values![&event.source, &event.id, queue::handler(&event.source), self.0.store.clock().now_ms()];
-        Ok(match self.0.store.read::<(i64, bool)>(&text, &values).await?.pop() {
+        let row = |(backlog, at): (&Backlog, i64)| values![at, &backlog.queue.name, backlog.mode, self.only(backlog)];
+        // The last row is there for the caller's columns, even if there is no backlog.
+        let rows = self.backlogs.iter().zip(0..).map(row).chain([values![-1, "", "", ""]]);
+        let mut rows: Vec<(i64, Option<i64>, More)> = self.store.unnoticed().read_with_time(each(text, rows)).await?;
+        for (at, ready_at, _) in &rows {
+            self.backlogs
+                .get(*at as usize)
+                .inspect(|backlog| backlog.ready_at.store(ready_at.unwrap_or(i64::MAX), SeqCst));
+        }
+        rows.pop().map(|(.., more)| more).ok_or_else(|| Error::data("looking for jobs gave no row"))
+    }
+
+    /// The preview whose jobs alone this process may take from the backlog.
+    fn only(&self, backlog: &Backlog) -> Option<&String> {
+        self.preview.as_ref().filter(|_| backlog.own_only)
+    }
+
+    /// Takes up to so many ready jobs from each of these backlogs.
+    pub async fn claim(self: &Arc<Self>, wanted: Vec<(&Backlog, usize)>, scheduled: bool) -> Result<Vec<Job>> {
+        let (token, now_ms) = (fastrand::i64(..), self.store.now_ms());
+        let text = lease_where(&format!(
+            "seq in (select seq from oncehook_jobs where queue = ?3 and mode = ?4 and stage = {READY} and ready_at <= ?5
+                and (?6 is null or preview = ?6) order by ready_at limit ?7 @skip_locked)"
+        ));
+        let leases = wanted.iter().map(|&(backlog, count)| {
+            backlog.woken.store(false, SeqCst);
+            backlog.ready_at.store(i64::MAX, SeqCst);
+            let (Backlog { queue, mode, .. }, only) = (backlog, self.only(backlog));
+            sql!(text.clone(), token, now_ms + millis(queue.lease), &queue.name, *mode, now_ms, only, count as i64)
+        });
+        let leased = self.lease(token, leases.collect(), scheduled).await;
+        // One that gave all that was asked for may have more.
+        let may_have_more = |at: usize| leased.as_ref().map_or(true, |(_, counts)| counts[at] == wanted[at].1);
+        (0..wanted.len()).filter(|at| may_have_more(*at)).for_each(|at| wanted[at].0.wake());
+        Ok(leased?.0)
+    }
+
+    /// A job of the other mode is left to its own processes.
+    pub async fn handling(&self, event: &Event) -> Result<Handling> {
+        let text = format!(
+            "select j.seq, j.lease is not null and j.ready_at > ?4
+            from oncehook_events e join oncehook_jobs j on j.event = e.seq and j.queue = ?3
+            where {IS_EVENT} and j.mode in (?5, 'both') and not {SETTLED}"
+        );
+        let query = sql!(text, &event.source, &event.id, queue::handler(&event.source), self.store.now_ms(), self.mode);
+        Ok(match self.store.read::<(i64, bool)>(query).await?.pop() {
             None => Handling::Done,
             Some((_, true)) => Handling::Running,
             Some((seq, false)) => Handling::Owed(seq),
         })
     }
 
-    /// Claims a handler's job before it is due, or after it is dead, unless someone is running it.
-    pub(crate) async fn take_over(&self, seq: i64) -> Result<Option<Job>> {
-        let (token, lease_ms) =
-            (fastrand::i64(..), self.0.jobs.own.queues.first().map_or(0, |queue| millis(queue.lease)));
-        let taken = self.lease(token, async move |sql| {
-            let text = lease_where!("seq = ?3 and (lease is null or due_at <= ?4)");
-            Haul::load(&sql, sql.query(text, &values![token, sql.now_ms + lease_ms, seq, sql.now_ms]).await?).await
-        });
-        Ok(taken.await?.0.pop())
+    /// Claims an event's handler before it is due, or after it is dead, unless someone is running it.
+    pub async fn take_over(self: &Arc<Self>, event: &Event, seq: i64) -> Result<Option<Job>> {
+        let (token, now_ms) = (fastrand::i64(..), self.store.now_ms());
+        let until = now_ms + self.queue(&queue::handler(&event.source)).map_or(0, |queue| millis(queue.lease));
+        let lease = sql!(lease_where("seq = ?3 and (lease is null or ready_at <= ?4)"), token, until, seq, now_ms);
+        Ok(self.lease(token, vec![lease], false).await?.0.pop())
     }
 
-    /// Returns the jobs to run, and how many were claimed. If the caller has gone by then, they are released.
-    async fn lease<F>(&self, token: i64, claim: impl FnOnce(Sql) -> F + Send + 'static) -> Result<(Vec<Job>, usize)>
-    where
-        F: Future<Output = Result<Haul>> + Send,
-    {
-        self.register().await?;
-        let engine = self.clone();
-        let task = tokio::spawn(async move {
-            let Haul { jobs, events, mut decided } = engine.0.store.write(claim).await?;
-            let claimed = jobs.len();
-            let start = |job: Claimed| engine.start(decided.remove(&job.seq), job, token, &events);
-            Ok((jobs.into_iter().filter_map(start).collect(), claimed))
-        });
-        task.await.map_err(Error::unavailable)?
-    }
-
-    /// `None` if the job needs no run or can have none, and has been ended here.
-    fn start(
-        &self,
-        decided: Option<Outcome>,
-        claimed: Claimed,
+    /// Returns the jobs to run, and how many each statement leased. If the caller has gone by then, they are released.
+    async fn lease(
+        self: &Arc<Self>,
         token: i64,
-        events: &HashMap<i64, StoredEvent>,
-    ) -> Option<Job> {
-        let Claimed { seq, key, queue, kind, event, payload, stream, failures, .. } = claimed;
-        let payload = payload.unwrap_or_default().into();
-        let work = match event {
-            Some(event) => events.get(&event).and_then(|stored| stored.unpack().ok()).map(Work::Event),
-            None if queue::is_task(&queue) => Some(Work::Task { name: kind, payload }),
-            None => Some(Work::Notice { kind, body: payload }),
+        leases: Vec<Statement>,
+        scheduled: bool,
+    ) -> Result<(Vec<Job>, Vec<usize>)> {
+        let (jobs, mut changes) = (self.clone(), Statements::default());
+        let places: Vec<_> = leases.into_iter().map(|lease| changes.add(lease)).collect();
+        let task = self.store.spawn(async move {
+            let mut results = jobs.store.commit(changes).await?;
+            let leased = places.into_iter().map(|place| results.take(place)).collect::<Result<Vec<Vec<_>>>>()?;
+            let counts = leased.iter().map(Vec::len).collect();
+            Ok((jobs.load(token, leased.into_iter().flatten().collect(), scheduled).await?, counts))
+        });
+        task.await
+    }
+
+    /// Reads the jobs only once their leases are committed: a frozen process that left a large answer unread would
+    /// keep their rows locked. `lapsed` tells for each whether its last lease had.
+    async fn load(self: &Arc<Self>, token: i64, lapsed: HashMap<i64, bool>, scheduled: bool) -> Result<Vec<Job>> {
+        let count = |of: &str| {
+            format!(
+                "(select count(*) from oncehook_attempts a where {of} and a.job = j.seq and a.error = '{INTERRUPTED}')"
+            )
         };
-        let outcome = decided
-            .or_else(|| work.is_none().then(|| Outcome::Failed("the event's payload is gone or damaged".into())));
-        let queue = Arc::clone(&self.0.jobs.lanes[&queue].0);
-        let lease = Lease { seq, token, queue, key, event, stream, failures, started: Instant::now() };
-        let mut job = Job::new(self, lease, work.unwrap_or(Work::Task { name: String::new(), payload: "".into() }));
-        let Some(outcome) = outcome else { return Some(job) };
-        drop(job.end(Some(outcome)));
-        None
-    }
-}
+        let interruptions = match lapsed.values().any(|lapsed| *lapsed) {
+            true => format!("{} + {}", count("a.event = j.event"), count("a.event is null")),
+            false => "0".into(),
+        };
+        let mut queries = Statements::default();
+        let seqs = || lapsed.keys().map(|seq| values![*seq]);
+        let columns = "j.seq, j.key, j.queue, j.mode, j.type, j.event, j.payload, j.stream, j.failures";
+        let rows = queries.add(each(
+            format!("select {columns}, {SETTLED}, {interruptions} from oncehook_jobs j where j.seq @in"),
+            seqs(),
+        ));
+        let events = queries
+            .add(each(format!("{SELECT_STORED} join oncehook_jobs j on j.event = p.seq where j.seq @in"), seqs()));
+        let mut results = self.store.read_all(queries).await?;
+        let events: HashMap<_, _> = self.store.unpack(results.take(events)?).into_iter().collect();
+        let mut rows: Vec<Leased> = results.take(rows)?;
+        rows.sort_unstable_by_key(|row| row.seq);
 
-impl Haul {
-    async fn load(sql: &Sql, mut jobs: Vec<Claimed>) -> Result<Self> {
-        jobs.sort_unstable_by_key(|job| job.seq);
-        let events: Vec<_> = jobs.iter().filter_map(|job| Some(values![job.event?])).collect();
-        // A destination is sent a replay even if the app has settled it: that is for the app to find.
-        let own = jobs.iter().filter(|job| !queue::is_destination(&job.queue));
-        let keys: Vec<_> = own.map(|job| values![&job.key]).collect();
-        let (events, settled) = try_join(
-            sql.query_each::<StoredEvent, 1>(&format!("{SELECT_STORED} where p.event {{in}}"), &events),
-            sql.query_each("select key from oncehook_settled where key {in}", &keys),
-        )
-        .await?;
-        let events = events.into_iter().map(|event| (event.seq, event)).collect();
-        let settled: HashSet<String> = settled.into_iter().collect();
-        let (settled, owed): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| settled.contains(&job.key));
-        let suspects = log_interruptions(sql, owed.into_iter().filter(|job| job.lapsed).collect()).await?;
-        let failed = suspects.into_iter().map(|seq| (seq, Outcome::Failed(INTERRUPTED.into())));
-        let decided = settled.iter().map(|job| (job.seq, Outcome::Succeeded)).chain(failed).collect();
-        Ok(Self { events, decided, jobs })
+        let (mut jobs, mut attempts, now_ms) = (Vec::new(), Vec::new(), self.store.now_ms());
+        for row in rows {
+            let interrupted = lapsed[&row.seq] && !row.settled;
+            // A delivery runs none of the app's code in this process.
+            let suspect = interrupted && row.interruptions >= FREE_INTERRUPTIONS && !queue::is_destination(&row.queue);
+            attempts.extend(
+                (interrupted && !suspect).then(|| values![row.event, row.seq, &row.queue, now_ms, 0, INTERRUPTED]),
+            );
+            let event = row.event.and_then(|event| events.get(&event)?.clone());
+            let (settled, lost) = (row.settled, row.event.is_some() && event.is_none());
+            let Some(mut job) = self.start(row, token, event, scheduled) else { continue };
+            match () {
+                () if settled => drop(job.end(How::Unneeded)),
+                () if suspect => drop(job.end(job.failure(INTERRUPTED.into()))),
+                () if lost => drop(job.end(job.failure("the event's payload is gone or damaged".into()))),
+                () => jobs.push(job),
+            }
+        }
+        if !attempts.is_empty() {
+            self.store.commit([log_attempts(attempts)]).await?;
+        }
+        Ok(jobs)
     }
-}
 
-/// Returns the jobs that have no free interruption left. Theirs is logged as they fail.
-async fn log_interruptions(sql: &Sql, lapsed: Vec<&Claimed>) -> Result<HashSet<i64>> {
-    if lapsed.is_empty() {
-        return Ok(HashSet::new());
+    /// `None` if it has been moved to a queue that this process lacks.
+    fn start(self: &Arc<Self>, row: Leased, token: i64, event: Option<Event>, scheduled: bool) -> Option<Job> {
+        let Leased { seq, key, mode, kind, stream, failures, .. } = row;
+        let (queue, payload) = (self.queue(&row.queue)?.clone(), row.payload.unwrap_or_default().into());
+        let work = match event {
+            Some(event) => Work::Event(event),
+            None if stream.is_some() => Work::Notice { kind, body: payload },
+            None => Work::Task { name: kind, payload },
+        };
+        let (started, tasks) = (Instant::now(), Default::default());
+        let claim =
+            Claim { seq, token, queue, mode, key, event: row.event, stream, failures, started, scheduled, tasks };
+        Some(Job::new(self, claim, work))
     }
-    // A delivery runs none of the app's code in this process.
-    let own = lapsed.iter().filter(|job| !queue::is_destination(&job.queue));
-    let own: Vec<_> = own.map(|job| values![job.seq, job.event]).collect();
-    let count = |of: &str| {
-        format!(
-            "(select count(*) from oncehook_attempts a where {of} and a.job = r.column1 and a.error = '{INTERRUPTED}')"
-        )
-    };
-    let (of_event, of_other) = (count("a.event = r.column2"), count("a.event is null"));
-    let text = format!("select r.column1 from {{table}} where {of_event} + {of_other} >= {FREE_INTERRUPTIONS}");
-    let suspects: HashSet<i64> = sql.query_each(&text, &own).await?.into_iter().collect();
-    let free = lapsed.iter().filter(|job| !suspects.contains(&job.seq));
-    let attempts: Vec<_> =
-        free.map(|job| values![job.event, job.seq, &job.queue, sql.now_ms, 0, INTERRUPTED]).collect();
-    sql.execute_each("insert into oncehook_attempts (event, job, queue, at, duration_ms, error) {rows}", &attempts)
-        .await?;
-    Ok(suspects)
 }

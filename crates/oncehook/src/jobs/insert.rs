@@ -1,22 +1,38 @@
+//! Queues jobs, and keeps the notices about one thing in order.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use crate::error::Result;
-use crate::store::{Sql, values};
+use super::{BEHIND, JobMode, Jobs, READY};
+use crate::store::{Lock, Place, Statements, each, millis, values};
 
-pub(crate) struct NewJob<'a> {
-    pub key: &'a str,
-    pub queue: &'a str,
-    pub kind: &'a str,
+pub(crate) struct NewJob {
+    pub key: String,
+    pub queue: String,
+    pub mode: JobMode,
+    pub kind: String,
     pub event: Option<i64>,
-    pub payload: Option<&'a [u8]>,
-    pub stream: Option<&'a str>,
-    /// A token and a length in milliseconds, for a job that starts out claimed.
-    pub lease: Option<(i64, i64)>,
+    pub payload: Option<Bytes>,
+    /// The jobs of one queue and stream run one at a time, in order.
+    pub stream: Option<String>,
+    /// For a job that starts out claimed, by the request that brought its event.
+    pub token: Option<i64>,
 }
 
-impl<'a> NewJob<'a> {
-    pub fn for_event(key: &'a str, queue: &'a str, kind: &'a str, event: i64) -> Self {
-        Self { key, queue, kind, event: Some(event), payload: None, stream: None, lease: None }
+impl NewJob {
+    pub fn new(key: String, queue: &str, mode: JobMode, kind: &str) -> Self {
+        Self {
+            key,
+            queue: queue.into(),
+            mode,
+            kind: kind.into(),
+            event: None,
+            payload: None,
+            stream: None,
+            token: None,
+        }
     }
 }
 
@@ -27,29 +43,50 @@ pub(crate) fn job_key(queue: &str, source: &str, id: &str) -> String {
     format!("msg_{}", hex::encode(&digest[..16]))
 }
 
-/// Returns each job's `seq`, or `None` if its event already has a job in that queue.
-/// Jobs with a stream need the lock.
-pub(crate) async fn insert_jobs(sql: &Sql, jobs: &[NewJob<'_>]) -> Result<Vec<Option<i64>>> {
-    let rows = jobs.iter().map(|job| {
-        let (lease, due_at) = (job.lease.map(|(token, _)| token), sql.now_ms + job.lease.map_or(0, |(_, ms)| ms));
-        let behind = job.stream.is_some();
-        values![job.key, job.queue, job.kind, job.event, job.payload, job.stream, behind, due_at, lease, sql.now_ms]
-    });
-    let text = "insert into oncehook_jobs (key, queue, type, event, payload, stream, state, due_at, lease, created_at)
-        {rows} on conflict do nothing";
-    let streams = jobs.iter().filter_map(|job| Some((job.queue, job.stream?))).collect();
-    let rows: Vec<_> = rows.collect();
-    Ok(futures_util::future::try_join(sql.insert_new(text, ["key", "queue"], &rows), promote(sql, streams)).await?.0)
+impl Jobs {
+    /// `setup` is the version of the set-up that routed them. An event gets no second job in one queue.
+    /// If any starts out claimed, the results are the `key` and `seq` of each.
+    pub fn insert(&self, changes: &mut Statements, jobs: &[NewJob], setup: i64) -> Place {
+        let now_ms = self.store.now_ms();
+        let rows = jobs.iter().map(|job| {
+            let NewJob { key, queue, mode, kind, event, payload, stream, token } = job;
+            let lease = token.and(self.queue(queue)).map_or(0, |queue| millis(queue.lease));
+            let (stage, preview) = (if stream.is_some() { BEHIND } else { READY }, self.preview.as_ref());
+            let (payload, stream, ready_at) = (payload.clone(), stream.as_ref(), now_ms + lease);
+            values![key, queue, *mode, preview, setup, kind, *event, payload, stream, stage, ready_at, *token, now_ms]
+        });
+        let columns =
+            "key, queue, mode, preview, setup, type, event, payload, stream, stage, ready_at, lease, created_at";
+        let returning = if jobs.iter().any(|job| job.token.is_some()) { "returning key, seq" } else { "" };
+        let text = format!("insert into oncehook_jobs ({columns}) @rows on conflict do nothing {returning}");
+        let streams = Streams::lock(changes, jobs.iter().map(|job| (&job.queue, &job.stream)));
+        let inserted = changes.add(each(text, rows));
+        streams.promote(changes);
+        inserted
+    }
 }
 
-/// Makes the oldest waiting job of each queue and stream ready, unless one is ready already. It needs the lock:
-/// without, a job that is queued while the last one ends would wait for good.
-pub(super) async fn promote(sql: &Sql, mut streams: Vec<(&str, &str)>) -> Result<()> {
-    streams.sort_unstable();
-    streams.dedup();
-    let text = "update oncehook_jobs set state = 0 where state = 1 and seq in (
-        select (select j.seq from oncehook_jobs j where j.queue = r.column1 and j.stream = r.column2
-                order by j.state, j.seq limit 1)
-        from {table})";
-    sql.execute_each(text, &streams.into_iter().map(|(queue, stream)| values![queue, stream]).collect::<Vec<_>>()).await
+/// Streams whose jobs a transaction adds, ends or revives. Without their lock, a notice that is queued just as the one
+/// before it ends would wait for good.
+#[must_use]
+pub(super) struct Streams(BTreeSet<(String, String)>);
+
+impl Streams {
+    /// Takes each job's queue and stream. Call it before any of them is changed.
+    pub fn lock<'a>(changes: &mut Statements, jobs: impl Iterator<Item = (&'a String, &'a Option<String>)>) -> Self {
+        let streams: BTreeSet<_> = jobs.filter_map(|(queue, stream)| Some((queue.clone(), stream.clone()?))).collect();
+        changes.add(Lock::Stream.take_for(streams.iter().map(|(_, stream)| stream.clone())));
+        Self(streams)
+    }
+
+    /// Makes the oldest waiting job of each stream ready, unless one is ready already.
+    pub fn promote(self, changes: &mut Statements) {
+        let text = format!(
+            "update oncehook_jobs set stage = {READY} where stage = {BEHIND} and seq in (
+                select (select j.seq from oncehook_jobs j where j.queue = r.column1 and j.stream = r.column2
+                    order by j.stage, j.seq limit 1)
+                from @table)"
+        );
+        changes.add(each(text, self.0.into_iter().map(|(queue, stream)| values![queue, stream])));
+    }
 }

@@ -1,20 +1,20 @@
+//! One attempt at a job, and the lease that it runs under.
+
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::future::{Either, ready};
-use oncehook_core::{Event, Reply};
+use oncehook_core::{Event, Mode, Reply};
+use parking_lot::Mutex;
 
-use super::finish::{Ending, Verdict};
-use super::{Queue, queue};
-use crate::clock::millis;
-use crate::engine::{Counted, Engine};
+use super::endings::{Ending, How};
+use super::{JobMode, Jobs, NewJob, Queue};
 use crate::error::Result;
-use crate::store::{PATIENCE, values, within};
+use crate::store::{Counted, PATIENCE, each, millis, values, within};
 
-/// After this long a lease is no longer renewed, so that a handler that hangs does not hold its job for good.
-pub(crate) const MAX_RUN: Duration = Duration::from_secs(15 * 60);
+/// After this long a job's lease is no longer renewed and its place is given to another, so that a handler that hangs
+/// holds neither for good.
+pub const MAX_RUN: Duration = Duration::from_secs(15 * 60);
 const MAX_ERROR_BYTES: usize = 2000;
 
 /// What a job is for.
@@ -45,76 +45,75 @@ pub enum Outcome {
     Succeeded,
     /// It ran in a transaction, and has succeeded only if that settled the job's key and committed.
     Committed,
-    /// Like `Committed`, and the caller saw the key settled and the commit succeed. The answer then need not wait for
-    /// the attempt to be recorded.
+    /// Like `Committed`, and the caller saw the key settled and the commit succeed.
     Settled,
+    /// Like `Settled`, and the transaction [ended the job](crate::Settlement::end) too, so nothing is left to record.
+    Ended,
     /// It failed, for this reason. If its key was settled all the same, it has succeeded.
     Failed(String),
 }
 
 /// One attempt at a job, under a lease that is renewed while this value lives, for 15 minutes at most.
 /// Dropping it unfinished makes the job due again, and counts as no failure.
-#[derive(Debug)]
 #[must_use]
 pub struct Job {
-    engine: Engine,
-    lease: Arc<Lease>,
+    pub(super) jobs: Arc<Jobs>,
+    pub(super) claim: Arc<Claim>,
     work: Work,
     ended: bool,
 }
 
-#[derive(Debug)]
-pub(super) struct Lease {
+/// A job as it was when this process took it.
+pub(super) struct Claim {
     pub seq: i64,
     /// Fences the job off from an earlier holder that wakes up late.
     pub token: i64,
     pub queue: Arc<Queue>,
+    pub mode: JobMode,
     pub key: String,
     pub event: Option<i64>,
     pub stream: Option<String>,
     pub failures: i64,
     pub started: Instant,
+    /// A pass took it, and not a request or a caller that schedules by itself.
+    pub scheduled: bool,
+    /// The queues that its transaction has added tasks to.
+    pub tasks: Mutex<Vec<String>>,
 }
 
+/// A claim, until its ending is recorded.
 pub(super) struct Held {
-    lease: Arc<Lease>,
+    claim: Arc<Claim>,
     renewed: Instant,
+    pub running: bool,
 }
 
 impl Job {
-    pub(super) fn new(engine: &Engine, lease: Lease, work: Work) -> Self {
-        let lease = Arc::new(lease);
-        let held = Held { lease: lease.clone(), renewed: lease.started };
-        engine.0.jobs.held.lock().insert((lease.seq, lease.token), held);
-        Self { engine: engine.clone(), lease, work, ended: false }
+    pub(super) fn new(jobs: &Arc<Jobs>, claim: Claim, work: Work) -> Self {
+        let claim = Arc::new(claim);
+        let held = Held { claim: claim.clone(), renewed: claim.started, running: true };
+        jobs.held.lock().insert((claim.seq, claim.token), held);
+        Self { jobs: jobs.clone(), claim, work, ended: false }
     }
 
-    /// A job that was claimed in its event's own commit.
-    pub(crate) fn first_attempt(
-        engine: &Engine,
-        seq: i64,
-        token: i64,
-        queue: &str,
-        key: &str,
-        event: i64,
-        work: Work,
-    ) -> Self {
-        let (queue, key, event) = (engine.0.jobs.lanes[queue].0.clone(), key.into(), Some(event));
-        Self::new(
-            engine,
-            Lease { seq, token, queue, key, event, stream: None, failures: 0, started: Instant::now() },
-            work,
-        )
+    /// A handler's job that was claimed in its event's own commit.
+    pub(crate) fn first_attempt(jobs: &Arc<Jobs>, seq: i64, new: NewJob, event: Event) -> Option<Self> {
+        let NewJob { key, mode, stream, .. } = new;
+        let (token, queue, started) = (new.token?, jobs.queue(&new.queue)?.clone(), Instant::now());
+        let (failures, scheduled, tasks) = Default::default();
+        let claim =
+            Claim { seq, token, queue, mode, key, event: new.event, stream, failures, started, scheduled, tasks };
+        Some(Self::new(jobs, claim, Work::Event(event)))
     }
 
     /// The job's key: the same on every attempt, and different for every job.
     pub fn key(&self) -> &str {
-        &self.lease.key
+        &self.claim.key
     }
 
     /// One more than the number of failed attempts so far.
     pub fn attempt(&self) -> u32 {
-        self.lease.failures as u32 + 1
+        self.claim.failures as u32 + 1
     }
 
     /// What the job is for.
@@ -122,32 +121,41 @@ impl Job {
         &self.work
     }
 
+    /// The mode of its event or notice, or of the process that queued its task.
+    pub fn mode(&self) -> Mode {
+        self.event().map_or(self.claim.mode.about(), |event| event.mode)
+    }
+
+    pub(crate) fn queue(&self) -> &str {
+        &self.claim.queue.name
+    }
+
+    pub(crate) fn event(&self) -> Option<&Event> {
+        if let Work::Event(event) = &self.work { Some(event) } else { None }
+    }
+
     /// Records the outcome, and gives the answer for a provider that is waiting: 200 if the job has succeeded.
     /// The outcome is recorded even if the answer is never awaited.
     pub fn finish(mut self, outcome: Outcome) -> impl Future<Output = Reply> + Send + 'static {
-        let known = match &outcome {
-            Outcome::Succeeded | Outcome::Settled => Some(true),
-            Outcome::Committed => None,
-            Outcome::Failed(_) => Some(false),
+        let unsettled = "the handler returned, but its transaction did not settle the key: settle it there, and let a \
+            failed statement's error through";
+        let (how, known) = match outcome {
+            Outcome::Succeeded => (How::Succeeded, Some(true)),
+            Outcome::Ended => (How::Recorded, Some(true)),
+            Outcome::Settled => (self.failure(unsettled.into()), Some(true)),
+            Outcome::Committed => (self.failure(unsettled.into()), None),
+            Outcome::Failed(error) => (self.failure(error), Some(false)),
         };
-        let settled = matches!(outcome, Outcome::Settled);
-        let recorded = self.end(Some(outcome));
+        let recorded = self.end(how);
         async move {
-            let recorded = within(PATIENCE, recorded).await;
-            if let (true, Ok(found)) = (settled, &recorded) {
-                self.engine.0.jobs.sees_settlements.store(*found, Relaxed);
-            }
-            if self.lease.stream.is_some() {
-                self.engine.0.jobs.wake([&*self.lease.queue.name]);
-            }
-            let event = if let Work::Event(event) = &self.work { Some(event) } else { None };
             // Unrecorded, the job is still owed and runs again, so the handler's own word is a safe answer.
-            match recorded.ok().or(known) {
-                Some(true) => {
-                    event.map_or_else(|| Reply::accepted(self.key()), |e| Reply::accepted(&e.id).to_sender_of(e))
-                }
+            match within(PATIENCE, recorded).await.ok().or(known) {
+                Some(true) => match self.event() {
+                    Some(event) => Reply::accepted(&event.id).to_sender_of(event),
+                    None => Reply::accepted(self.key()),
+                },
                 Some(false) => {
-                    event.inspect(|event| self.engine.count(&event.source, &[Counted::Failed]));
+                    self.event().inspect(|event| self.jobs.counts.count(&event.source, &[Counted::Failed]));
                     Reply::handler_failed()
                 }
                 None => Reply::unavailable(),
@@ -155,69 +163,67 @@ impl Job {
         }
     }
 
-    /// Queues the ending to be recorded. The future tells whether the job has succeeded.
-    pub(crate) fn end(&mut self, outcome: Option<Outcome>) -> impl Future<Output = Result<bool>> + use<> {
-        let may_linger = matches!(outcome, Some(Outcome::Settled)) && self.lease.event.is_some();
-        let verdict = match outcome {
-            None => Verdict::Released,
-            Some(Outcome::Succeeded) => Verdict::Succeeded,
-            Some(Outcome::Committed | Outcome::Settled) => self.failure(
-                "the handler returned, but its transaction did not settle the key: settle it there, and let a failed \
-                 statement's error through"
-                    .into(),
-            ),
-            Some(Outcome::Failed(error)) => self.failure(error),
-        };
-        self.ended = true;
-        let (jobs, lease) = (&self.engine.0.jobs, self.lease.clone());
-        let mut held = jobs.held.lock();
-        held.remove(&(lease.seq, lease.token));
-        let ending = Ending { took: lease.started.elapsed(), lease, verdict };
-        // The last job to end waits for all, so a process that freezes or exits when it is idle leaves none behind.
-        if may_linger && jobs.sees_settlements.load(Relaxed) && !held.is_empty() {
-            jobs.endings.record_soon(&self.engine.0.store, ending);
-            return Either::Left(ready(Ok(true)));
-        }
-        Either::Right(jobs.endings.record(Some(ending)))
+    /// Hands a long job back with its progress, so that other jobs and other processes get a turn.
+    pub(crate) fn pause(mut self, payload: Vec<u8>) {
+        drop(self.end(How::Released(Some(payload.into()))));
     }
 
-    fn failure(&self, mut error: String) -> Verdict {
+    /// Queues the ending to be recorded. The future tells whether the job has succeeded.
+    pub(super) fn end(&mut self, how: How) -> impl Future<Output = Result<bool>> + use<> {
+        self.ended = true;
+        self.jobs.held.lock().entry((self.claim.seq, self.claim.token)).and_modify(|held| held.running = false);
+        if self.claim.scheduled {
+            self.jobs.changed.notify_waiters();
+        }
+        Ending::record(&self.jobs, &self.claim, how)
+    }
+
+    pub(super) fn failure(&self, mut error: String) -> How {
         error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
-        let Lease { queue, failures, .. } = &*self.lease;
-        let pause = queue.retry.pause(*failures as usize, fastrand::f64());
-        Verdict::Failed { error, pause, unless_settled: !queue::is_destination(&queue.name) }
+        How::Failed { error, pause: self.claim.queue.retry.pause(self.claim.failures as usize, fastrand::f64()) }
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
         if !self.ended {
-            drop(self.end(None));
+            drop(self.end(How::Released(None)));
         }
     }
 }
 
-impl Engine {
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Job").field("key", &self.key()).field("work", &self.work).finish_non_exhaustive()
+    }
+}
+
+impl Jobs {
+    /// How many of the scheduler's jobs are under way, in the queues that are `wanted`: those that run, and with
+    /// `until_recorded` also those whose ending is still being recorded.
+    pub fn under_way(&self, until_recorded: bool, wanted: impl Fn(&Queue) -> bool) -> usize {
+        let counts =
+            |held: &&Held| held.claim.scheduled && (held.running || until_recorded) && wanted(&held.claim.queue);
+        self.held.lock().values().filter(counts).filter(|held| held.claim.started.elapsed() < MAX_RUN).count()
+    }
+
     /// Extends the leases that are a third used up.
-    pub(crate) async fn renew_leases(&self) -> Result<()> {
+    pub(super) async fn renew_leases(&self) -> Result<()> {
         let now = Instant::now();
         let aging =
-            |held: &&Held| now - held.renewed >= held.lease.queue.lease / 3 && now - held.lease.started < MAX_RUN;
-        let leases: Vec<_> = self.0.jobs.held.lock().values().filter(aging).map(|held| held.lease.clone()).collect();
-        if leases.is_empty() {
+            |held: &&Held| now - held.renewed >= held.claim.queue.lease / 3 && now - held.claim.started < MAX_RUN;
+        let claims: Vec<_> = self.held.lock().values().filter(aging).map(|held| held.claim.clone()).collect();
+        if claims.is_empty() {
             return Ok(());
         }
-        let renewed = self.0.store.write(async move |sql| {
-            let rows =
-                leases.iter().map(|lease| values![lease.seq, lease.token, sql.now_ms + millis(lease.queue.lease)]);
-            // A locked job is being ended or taken over, and waiting for it could deadlock with that batch.
-            let text = "update oncehook_jobs set due_at = r.column3 from {table} where seq = (
-                select j.seq from oncehook_jobs j where j.seq = r.column1 and j.lease = r.column2 {skip locked})";
-            sql.execute_each(text, &rows.collect::<Vec<_>>()).await?;
-            Ok(leases)
-        });
-        for lease in renewed.await? {
-            self.0.jobs.held.lock().entry((lease.seq, lease.token)).and_modify(|held| held.renewed = now);
+        // A locked job is being ended or taken over, and waiting for it could deadlock with that batch.
+        let text = "update oncehook_jobs set ready_at = r.column3 from @table where seq = (
+            select j.seq from oncehook_jobs j where j.seq = r.column1 and j.lease = r.column2 @skip_locked)";
+        let now_ms = self.store.now_ms();
+        let rows = claims.iter().map(|claim| values![claim.seq, claim.token, now_ms + millis(claim.queue.lease)]);
+        self.store.commit([each(text, rows)]).await?;
+        for claim in claims {
+            self.held.lock().entry((claim.seq, claim.token)).and_modify(|held| held.renewed = now);
         }
         Ok(())
     }

@@ -3,55 +3,39 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::timestamp;
-use crate::engine::Engine;
+use super::queue::UPKEEP;
+use super::{Attempt, DEAD, JobMode, Jobs, READY, Status};
 use crate::error::{Error, Result};
-use crate::events::{Attempt, Status};
-use crate::page::{Page, Window};
-use crate::store::{row, values};
-
-/// Whether job `j` is a handler's that has committed, and only waits for its attempt to be recorded.
-macro_rules! settled {
-    () => {
-        "(j.lease is not null and j.queue like 'handler:%'
-            and (select 1 from oncehook_settled s where s.key = j.key) is not null)"
-    };
-}
+use crate::store::{Page, Window, row, sql, timestamp};
 
 /// The [`Status`] of job `j` at the time `?1`, as text.
-pub(crate) const STATUS: &str = concat!(
-    "case when ",
-    settled!(),
-    " then 'processed' when j.lease is not null and j.due_at > ?1 then 'processing'
-    when j.error is not null then 'failed' else 'received' end"
-);
+pub(super) const STATUS: &str = "case when j.lease is not null and j.ready_at > ?1 then 'processing'
+    when j.error is not null then 'failed' else 'received' end";
 
 row! {
     /// The columns of [`Owed::COLUMNS`].
-    pub(crate) struct Owed {
-        state: i64,
+    pub(super) struct Owed {
+        stage: i64,
         lease: Option<i64>,
-        due_at: i64,
+        ready_at: i64,
         error: Option<String>,
-        settled: bool,
     }
 }
 
 impl Owed {
-    pub const COLUMNS: &str = concat!("j.state, j.lease, j.due_at, j.error, ", settled!());
+    pub const COLUMNS: &str = "j.stage, j.lease, j.ready_at, j.error";
 
     /// Agrees with [`STATUS`].
     pub fn status(&self, now_ms: i64) -> Status {
         match self {
-            Self { settled: true, .. } => Status::Processed,
-            Self { lease: Some(_), .. } if self.due_at > now_ms => Status::Processing,
+            Self { lease: Some(_), .. } if self.ready_at > now_ms => Status::Processing,
             Self { error: Some(_), .. } => Status::Failed,
             _ => Status::Received,
         }
     }
 
     pub fn next_attempt_at(&self, now_ms: i64) -> Option<Timestamp> {
-        (self.state == 0 && self.status(now_ms) != Status::Processing).then(|| timestamp(self.due_at))
+        (self.stage == READY && self.status(now_ms) != Status::Processing).then(|| timestamp(self.ready_at))
     }
 }
 
@@ -64,8 +48,11 @@ pub struct JobRecord {
     pub id: String,
     /// What its handler or destination is told, as `webhook-id`, on every attempt.
     pub key: String,
-    /// `destination:NAME`, `handler:SOURCE`, `task:NAME` or `notices`.
+    /// `destination:NAME`, `handler:SOURCE`, `task:NAME` or `notices`. The engine's own `upkeep` and
+    /// `refetch:SOURCE` are listed only if they fail.
     pub queue: String,
+    /// Which processes run it: those in `live` mode, those in `test` mode, or `both`.
+    pub mode: &'static str,
     /// The type of its event or notice, or the task's name.
     #[serde(rename = "type")]
     pub kind: String,
@@ -105,6 +92,7 @@ row! {
         seq: i64,
         key: String,
         queue: String,
+        mode: JobMode,
         kind: String,
         created_at: i64,
         event: (Option<i64>, Option<String>, Option<String>),
@@ -112,26 +100,36 @@ row! {
     }
 }
 
-impl Engine {
-    /// Lists the jobs that are still owed, newest first.
-    pub async fn jobs(&self, filter: &JobFilter) -> Result<Page<JobRecord>> {
+/// Hops from name to name in the index, where `distinct` would read every job.
+const QUEUE_NAMES: &str = "with recursive names (name) as (
+        select min(queue) from oncehook_jobs
+        union all select (select min(queue) from oncehook_jobs where queue > name) from names where name is not null
+    ) select name from names where name is not null limit 200";
+
+impl Jobs {
+    pub async fn queue_names(&self) -> Result<Vec<String>> {
+        self.store.scan(sql!(QUEUE_NAMES)).await
+    }
+
+    pub async fn list(&self, filter: &JobFilter) -> Result<Page<JobRecord>> {
         let window = Window::<1>::new(filter.limit, filter.cursor.as_deref())?;
         let status = match filter.status.as_deref() {
-            None => concat!("and not ", settled!()).into(),
-            Some("dead") => "and j.error is not null and j.state = 2".into(),
+            None => String::new(),
+            Some("dead") => format!("and j.error is not null and j.stage = {DEAD}"),
             Some("failed") => format!("and j.error is not null and {STATUS} = 'failed'"),
             Some(status @ ("received" | "processing")) => format!("and {STATUS} = '{status}'"),
             Some(_) => return Err(Error::Invalid("status must be received, processing, failed or dead".into())),
         };
         let text = format!(
-            "select j.seq, j.key, j.queue, j.type, j.created_at, j.event, e.source, e.id, {}
+            "select j.seq, j.key, j.queue, j.mode, j.type, j.created_at, j.event, e.source, e.id, {}
             from oncehook_jobs j left join oncehook_events e on e.seq = j.event
-            where j.seq < ?2 and (?3 is null or j.queue = ?3) {status} order by j.seq desc limit ?4",
+            where j.seq < ?2 and (?3 is null or j.queue = ?3) and (j.queue <> '{UPKEEP}' and j.queue not like 'refetch:%' or j.error is not null)
+                {status} order by j.seq desc limit ?4",
             Owed::COLUMNS
         );
-        let now_ms = self.0.store.clock().now_ms();
-        let values = values![now_ms, window.before[0], filter.queue.as_ref(), window.rows()];
-        let mut rows: Vec<Listed> = self.0.store.scan(&text, &values).await?;
+        let now_ms = self.store.now_ms();
+        let query = sql!(text, now_ms, window.before[0], filter.queue.as_ref(), window.rows());
+        let mut rows: Vec<Listed> = self.store.scan(query).await?;
         let next_cursor = window.cut(&mut rows, |row| [row.seq]);
 
         let mut of_events = self.attempts("event", rows.iter().filter_map(|row| row.event.0)).await?;
@@ -144,11 +142,12 @@ impl Engine {
             id: row.seq.to_string(),
             key: row.key,
             queue: row.queue,
+            mode: row.mode.as_str(),
             kind: row.kind,
             source: row.event.1,
             event: row.event.2,
             status: row.owed.status(now_ms),
-            dead: row.owed.state == 2,
+            dead: row.owed.stage == DEAD,
             next_attempt_at: row.owed.next_attempt_at(now_ms),
             error: row.owed.error,
             created_at: timestamp(row.created_at),

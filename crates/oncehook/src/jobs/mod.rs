@@ -1,107 +1,149 @@
-//! Durable jobs: deliveries, handlers' attempts, notices and tasks.
+//! Durable jobs: deliveries, handlers' attempts, notices, tasks and upkeep. A job is a row, until it succeeds.
 
 mod claim;
-mod finish;
+#[cfg(feature = "deliveries")]
+mod destination;
+mod endings;
+pub(crate) mod events;
 mod insert;
 mod job;
 mod log;
+mod moving;
 pub(crate) mod queue;
-mod replay;
-mod replay_failed;
+pub(crate) mod replay;
+mod retention;
+mod settlement;
+mod upkeep;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use oncehook_core::Mode;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(crate) use self::claim::Handling;
-use self::finish::Endings;
-pub(crate) use self::insert::{NewJob, insert_jobs, job_key};
+#[cfg(feature = "deliveries")]
+pub use self::destination::Destination;
+use self::endings::Ending;
+pub use self::events::{Attempt, EventFilter, EventRecord, Status};
+pub(crate) use self::insert::{NewJob, job_key};
 use self::job::Held;
-pub(crate) use self::job::MAX_RUN;
-pub use self::job::{Job, Outcome, Work};
+pub use self::job::{Job, MAX_RUN, Outcome, Work};
 pub use self::log::{JobFilter, JobRecord};
-pub(crate) use self::log::{Owed, STATUS};
-pub(crate) use self::queue::{Queue, Retry, Route};
-pub use self::replay_failed::{ReplayFilter, Replayed};
-use crate::clock::millis;
-use crate::error::Result;
-use crate::store::Store;
+pub use self::moving::Moved;
+pub(crate) use self::queue::{JobMode, Queue, Retry, Route};
+pub use self::replay::{ReplayFilter, Replayed};
+pub use self::settlement::Settlement;
+pub(crate) use self::upkeep::Upkeep;
+use crate::store::{Batcher, Counts, Store};
 
-/// The queues that an engine runs, and the leases that it holds.
+// A job's `stage`.
+pub(crate) const READY: i64 = 0;
+/// An earlier notice of its stream has to go first.
+pub(crate) const BEHIND: i64 = 1;
+/// Its attempts are used up.
+pub(crate) const DEAD: i64 = 2;
+
+/// Whether an app's transaction has committed job `j`. If so it must not run again, though its row may still be there.
+/// A destination is sent a replay even then: that is for the app to find.
+const SETTLED: &str =
+    "(j.queue not like 'destination:%' and exists (select 1 from oncehook_settled s where s.key = j.key))";
+
+/// The queues that an engine serves, and the jobs that it is running.
 pub(crate) struct Jobs {
-    lanes: HashMap<String, (Arc<Queue>, Lane)>,
-    /// The queues of the app's own handlers, notices and tasks.
-    pub own: Lane,
+    pub store: Store,
+    pub counts: Arc<Counts>,
+    pub mode: Mode,
+    /// The deployment's id, if it is a platform's preview.
+    pub preview: Option<String>,
+    pub backlogs: Vec<Backlog>,
     /// By job and token.
     held: Mutex<HashMap<(i64, i64), Held>>,
-    endings: Arc<Endings>,
-    /// A key that a handler saw settled was found here too, so the app's pool is on this database.
-    sees_settlements: AtomicBool,
+    endings: Batcher<Ending, bool>,
+    /// How many of the scheduler's jobs have succeeded and failed, apart from the engine's own.
+    pub ended: [AtomicUsize; 2],
+    /// A job has become due, or has ended.
+    pub changed: Notify,
+    recorded: Notify,
+    /// One of the app's own jobs has become due.
+    pub woken: Notify,
 }
 
-/// Queues that one loop serves.
-#[derive(Clone)]
-pub(crate) struct Lane {
-    queues: Arc<[Arc<Queue>]>,
-    wake: Arc<Notify>,
+/// The jobs of one queue and mode, with what this process knows of them.
+pub(crate) struct Backlog {
+    pub queue: Arc<Queue>,
+    mode: JobMode,
+    /// A preview runs no live job but those that it queued itself.
+    own_only: bool,
+    /// When its first job is ready, as of the last look.
+    ready_at: AtomicI64,
+    /// This process has made one of its jobs ready since.
+    woken: AtomicBool,
 }
 
-impl Lane {
-    fn new(queues: impl Iterator<Item = Arc<Queue>>) -> Self {
-        Self { queues: queues.collect(), wake: Arc::default() }
+impl Backlog {
+    pub fn ready_at(&self) -> i64 {
+        if self.woken.load(SeqCst) { 0 } else { self.ready_at.load(SeqCst) }
     }
 
     pub fn wake(&self) {
-        self.wake.notify_one();
-    }
-
-    /// Returns once this process may have made a job due.
-    pub async fn woken(&self) {
-        self.wake.notified().await;
+        self.woken.store(true, SeqCst);
     }
 }
 
 impl Jobs {
-    pub fn new(store: &Store, queues: Vec<Queue>) -> Self {
-        let queues: Vec<_> = queues.into_iter().map(Arc::new).collect();
-        let own = Lane::new(queues.iter().filter(|queue| !queue::is_destination(&queue.name)).cloned());
-        let lane = |queue: Arc<Queue>| {
-            let alone = queue::is_destination(&queue.name).then(|| Lane::new([queue.clone()].into_iter()));
-            (queue.name.clone(), (queue, alone.unwrap_or_else(|| own.clone())))
+    pub fn new(store: &Store, mode: Mode, preview: Option<String>, queues: Vec<Queue>) -> Arc<Self> {
+        let renew_every = queues.iter().map(|queue| queue.lease / 6).min().unwrap_or(Duration::from_secs(3600));
+        let backlogs = queues.into_iter().map(Arc::new).flat_map(|queue| {
+            [JobMode::from(mode), JobMode::Both].map(|mode| Backlog {
+                queue: queue.clone(),
+                mode,
+                own_only: preview.is_some() && mode != JobMode::Test,
+                ready_at: i64::MAX.into(),
+                woken: false.into(),
+            })
+        });
+        let (backlogs, (held, ended, changed, recorded, woken)) = (backlogs.collect(), Default::default());
+        let (counts, endings) = (Counts::new(store), Batcher::new(store, 1, endings::keep_recording));
+        let jobs = Self {
+            store: store.clone(),
+            counts,
+            mode,
+            preview,
+            backlogs,
+            held,
+            endings,
+            ended,
+            changed,
+            recorded,
+            woken,
         };
-        Self {
-            lanes: queues.into_iter().map(lane).collect(),
-            own,
-            held: Mutex::default(),
-            endings: Endings::new(store),
-            sees_settlements: AtomicBool::new(false),
+        let jobs = Arc::new(jobs);
+        store.every(renew_every, "renew leases", &jobs, |jobs| async move { jobs.renew_leases().await });
+        jobs
+    }
+
+    pub fn queue(&self, name: &str) -> Option<&Arc<Queue>> {
+        self.backlogs.iter().map(|backlog| &backlog.queue).find(|queue| queue.name == name)
+    }
+
+    /// The mode of a job that this process makes about something in `mode`.
+    pub fn mode_for(&self, mode: Mode) -> JobMode {
+        if (self.mode, mode) == (Mode::Test, Mode::Live) { JobMode::Both } else { self.mode.into() }
+    }
+
+    /// Call it after the commit that made a job ready.
+    pub fn wake(&self, queue: &str, mode: JobMode) {
+        if let Some(backlog) = self.backlogs.iter().find(|backlog| backlog.queue.name == queue && backlog.mode == mode)
+        {
+            backlog.wake();
+            self.changed.notify_waiters();
+            if queue::is_apps(queue) {
+                self.woken.notify_one();
+            }
         }
-    }
-
-    #[cfg(feature = "deliveries")]
-    pub fn lane(&self, queue: &str) -> Lane {
-        self.lanes[queue].1.clone()
-    }
-
-    pub fn lease_ms(&self, queue: &str) -> i64 {
-        millis(self.lanes[queue].0.lease)
-    }
-
-    pub fn shortest_lease(&self) -> Duration {
-        self.lanes.values().map(|(queue, _)| queue.lease).min().unwrap_or(Duration::from_secs(3600))
-    }
-
-    /// Call it after the commit that made jobs of these queues due.
-    pub fn wake<'a>(&self, queues: impl IntoIterator<Item = &'a str>) {
-        queues.into_iter().filter_map(|queue| self.lanes.get(queue)).for_each(|(_, lane)| lane.wake());
-    }
-
-    /// Returns once every job that has ended is recorded.
-    pub async fn flush(&self) -> Result<()> {
-        self.endings.record(None).await.map(drop)
     }
 }

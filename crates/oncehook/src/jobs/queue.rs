@@ -2,8 +2,15 @@
 
 use std::time::Duration;
 
+use oncehook_core::Mode;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
+
+use crate::store::{Cells, FromRow, Value};
+
+/// How many of the app's handlers, notices and tasks a process runs at once, beside those in requests.
+const APPS_AT_ONCE: usize = 16;
+pub(crate) const UPKEEP: &str = "upkeep";
 
 /// The app's handlers of notices share a queue, which keeps notices of different types in order.
 pub(crate) const NOTICES: &str = "notices";
@@ -17,21 +24,86 @@ pub(crate) fn task(name: &str) -> String {
     format!("task:{name}")
 }
 
-#[cfg(feature = "deliveries")]
 pub(crate) fn destination(name: &str) -> String {
     format!("destination:{name}")
+}
+
+pub(crate) fn refetch(source: &str) -> String {
+    format!("refetch:{source}")
 }
 
 pub(crate) fn is_handler(queue: &str) -> bool {
     queue.starts_with("handler:")
 }
 
+pub(crate) fn task_name(queue: &str) -> Option<&str> {
+    queue.strip_prefix("task:")
+}
+
 pub(crate) fn is_task(queue: &str) -> bool {
-    queue.starts_with("task:")
+    task_name(queue).is_some()
 }
 
 pub(crate) fn is_destination(queue: &str) -> bool {
     queue.starts_with("destination:")
+}
+
+/// Whether the app's own code runs its jobs. The engine runs the others by itself.
+pub(crate) fn is_apps(queue: &str) -> bool {
+    queue == NOTICES || is_handler(queue) || is_task(queue)
+}
+
+/// Whether routes feed it with events or notices.
+pub(crate) fn is_routed(queue: &str) -> bool {
+    queue == NOTICES || is_handler(queue) || is_destination(queue)
+}
+
+/// Whether it holds the engine's own work, which is of no interest unless it fails.
+pub(crate) fn is_internal(queue: &str) -> bool {
+    !is_routed(queue) && !is_task(queue)
+}
+
+/// Which processes run a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum JobMode {
+    Live,
+    Test,
+    /// A process in test mode made it for something live.
+    Both,
+}
+
+impl JobMode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Test => "test",
+            Self::Both => "both",
+        }
+    }
+
+    /// The mode of what the job is about.
+    pub fn about(self) -> Mode {
+        if self == Self::Test { Mode::Test } else { Mode::Live }
+    }
+}
+
+impl From<Mode> for JobMode {
+    fn from(mode: Mode) -> Self {
+        if mode == Mode::Live { Self::Live } else { Self::Test }
+    }
+}
+
+impl From<JobMode> for Value {
+    fn from(mode: JobMode) -> Self {
+        Self::Text(Some(mode.as_str().into()))
+    }
+}
+
+impl FromRow for JobMode {
+    fn take(cells: &mut Cells) -> Option<Self> {
+        let name = <String as FromRow>::take(cells)?;
+        [Self::Live, Self::Test, Self::Both].into_iter().find(|mode| mode.as_str() == name)
+    }
 }
 
 #[derive(Debug)]
@@ -39,11 +111,23 @@ pub(crate) struct Queue {
     pub name: String,
     pub lease: Duration,
     pub retry: Retry,
+    /// How many jobs of its [`group`](Self::group) may run at once.
+    pub at_once: usize,
 }
 
 impl Queue {
-    pub fn new(name: String, lease: Duration, retry: Retry) -> Self {
-        Self { name, lease, retry }
+    pub fn for_app(name: String, lease: Duration, retry: Retry) -> Self {
+        Self { name, lease, retry, at_once: APPS_AT_ONCE }
+    }
+
+    /// Its lease is short, since it is renewed: that bounds the wait after a crash.
+    pub fn for_engine(name: &str, retry: Retry) -> Self {
+        Self { name: name.into(), lease: Duration::from_secs(20), retry, at_once: 2 }
+    }
+
+    /// The app's queues share their places. Each other has its own, so that a slow destination holds up nothing else.
+    pub fn group(&self) -> &str {
+        if is_apps(&self.name) { "" } else { &self.name }
     }
 }
 
@@ -52,6 +136,12 @@ impl Queue {
 pub(crate) struct Route {
     pub queue: String,
     globs: Vec<Glob>,
+    /// The first version of the set-up that had this route.
+    #[serde(default)]
+    pub since: i64,
+    /// When a deployment that lacks it became the newest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retired_at: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,7 +162,7 @@ impl From<Glob> for String {
 
 impl Route {
     pub fn new(queue: String, globs: Vec<String>) -> Self {
-        Self { queue, globs: globs.into_iter().map(Glob::from).collect() }
+        Self { queue, globs: globs.into_iter().map(Glob::from).collect(), since: 0, retired_at: None }
     }
 
     /// Refuses a glob that matches no type of notice: a missed `order.paid` is never sent again.
@@ -83,6 +173,10 @@ impl Route {
             return Ok(());
         };
         Err(crate::Error::Setup(format!("no notice matches {:?}; there are {}", idle.pattern(), types.join(", "))))
+    }
+
+    pub fn has_globs_of(&self, other: &Self) -> bool {
+        self.globs == other.globs
     }
 
     pub fn matches(&self, name: &str) -> bool {

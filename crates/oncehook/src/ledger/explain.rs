@@ -2,10 +2,10 @@ use oncehook_core::Mode;
 use oncehook_ledger::{Explanation, Key, Kind};
 use serde::Serialize;
 
-use super::Ledger;
-use super::objects::KEY;
+use super::objects::{KEY, KNOWN};
+use super::{Ledger, catalog};
 use crate::error::Result;
-use crate::store::values;
+use crate::store::sql;
 
 /// Why one subscription, order or manual grant does or does not give access.
 #[derive(Clone, Debug, Serialize)]
@@ -28,24 +28,24 @@ impl Ledger {
     /// Explains a subject's or customer's newest 100 purchases and grants, or the subscription or order with this id.
     /// It looks in both modes, since a test purchase is a common reason for missing access.
     pub async fn explain(&self, subject_or_id: &str) -> Result<Vec<Finding>> {
-        let store = &self.engine.0.store;
-        self.engine.register().await?;
-        let rules = &self.engine.0.books.stored(store).await?.rules;
-        let text = format!("select o.seq, {KEY}, o.state from oncehook_objects o where o.id = ?1");
+        let (store, setup, known) = (self.store(), self.deployment.reload().await?, &*KNOWN);
+        catalog(&setup, self.mode)?;
+        let text = format!("select o.seq, {KEY}, o.state from oncehook_objects o where o.id = ?1 and {known}");
         let mut objects = Vec::new();
-        for (seq, key, state) in store.read::<(i64, Key, Vec<u8>)>(&text, &values![subject_or_id]).await? {
-            match (key.kind, oncehook_ledger::alias(&state)) {
+        for (seq, key, state) in store.read::<(i64, Key, Vec<u8>)>(sql!(text.clone(), subject_or_id)).await? {
+            match (key.kind, oncehook_ledger::alias(&key, &state)) {
                 (Kind::Subject | Kind::Customer, _) => {
                     let text = format!(
                         "select {KEY}, o.state from oncehook_links l cross join oncehook_objects o
-                        where o.seq = l.object and l.target = ?1 and l.kind = ?2 order by l.created_at desc limit 100"
+                        where o.seq = l.object and l.target = ?1 and l.kind = ?2 and {known}
+                        order by l.created_at desc limit 100"
                     );
                     for kind in [Kind::Subscription, Kind::Order, Kind::Grant] {
-                        objects.extend(store.scan::<(Key, Vec<u8>)>(&text, &values![seq, kind.code()]).await?);
+                        objects.extend(store.scan::<(Key, Vec<u8>)>(sql!(text.clone(), seq, kind.code())).await?);
                     }
                 }
                 (_, Some(merged)) => {
-                    let found = store.read::<(i64, Key, Vec<u8>)>(&text, &values![&merged.id]).await?;
+                    let found = store.read::<(i64, Key, Vec<u8>)>(sql!(text.clone(), &merged.id)).await?;
                     objects.extend(found.into_iter().filter(|row| row.1 == merged).map(|(_, key, state)| (key, state)));
                 }
                 _ => objects.push((key, state)),
@@ -56,8 +56,8 @@ impl Ledger {
         objects.retain(|(key, _)| seen.insert(key.clone()));
         objects.sort_by_key(|(key, _)| key.mode != self.mode);
         let finding = |(key, state): (Key, Vec<u8>)| {
-            let mut explanation = oncehook_ledger::explain(&key, &state, rules, self.now())?;
-            if key.mode != self.engine.mode() {
+            let mut explanation = oncehook_ledger::explain(&key, &state, &setup.catalog(key.mode)?.rules, self.now())?;
+            if key.mode != self.deployment.own.mode {
                 note_other_mode(&mut explanation, key.mode);
             }
             let kind = match key.kind {

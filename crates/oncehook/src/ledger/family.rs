@@ -1,110 +1,140 @@
 //! A subject or an account, with the lists of what belongs to it.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use oncehook_ledger::{Account, Key, Kind, Order, Payout, Subject, Subscription, Transfer};
+use oncehook_ledger::{Account, Key, Kind, Order, Payout, Subject, Subscription, Transfer, providers};
+use serde::de::IgnoredAny;
 
+use super::Ledger;
 use super::objects::{IS_KEY, key_values};
 use crate::error::Result;
-use crate::store::{Sql, Store};
+use crate::store::{Place, Results, Statement, Statements, row};
 
-/// The API reads what is committed, and a notice what is about to be.
-#[derive(Clone, Copy)]
-pub(super) enum Via<'a> {
-    Store(&'a Store),
-    Transaction(&'a Sql),
-}
+static WITH_PURCHASES: LazyLock<String> = LazyLock::new(|| with_lists([Kind::Subscription, Kind::Order]));
+static WITH_PAYOUTS: LazyLock<String> = LazyLock::new(|| with_lists([Kind::Payout, Kind::Transfer]));
 
-/// The views of the newest 100 objects of a kind that link to object `o`, as kind, order and view.
-macro_rules! linked {
-    ($kind:literal) => {
-        concat!(
-            " union all select * from (select l.kind, l.created_at, x.id, x.view from oncehook_links l
-            cross join oncehook_objects x
-            where x.seq = l.object and x.view is not null and l.target = (select seq from o) and l.kind = ",
-            $kind,
-            " order by l.created_at desc, l.object desc limit 100) l"
+/// An object's view, and those of the newest 100 objects of each kind that link to it. It is one statement, so that
+/// all are from one moment.
+fn with_lists(kinds: [Kind; 2]) -> String {
+    let linked = kinds.map(|kind| {
+        format!(
+            "select * from (select l.kind, l.created_at, x.id, x.seq, x.view from oncehook_links l cross join oncehook_objects x
+            where x.seq = l.object and x.view is not null and l.target = (select seq from o) and l.kind = {}
+            order by l.created_at desc, l.object desc limit 100) l",
+            kind.code()
         )
-    };
+    });
+    format!(
+        "with o as (select kind, created_at, id, seq, view from oncehook_objects o where {IS_KEY})
+        select * from o where view is not null union all {}",
+        linked.join(" union all ")
+    )
 }
 
-/// One statement, so that an object and its lists are from one moment.
-macro_rules! with_lists {
-    ($($kind:literal),*) => {
-        concat!(
-            "with o as (select seq, kind, created_at, id, view from oncehook_objects
-                where id = ?1 and kind = ?2 and provider = ?3 and mode = ?4)
-            select kind, created_at, id, view from o where view is not null",
-            $(linked!($kind)),*
-        )
-    };
+row! {
+    struct Member {
+        kind: i64,
+        created_at: i64,
+        id: String,
+        shown: (i64, String),
+    }
 }
 
-/// Views by kind, newest first.
-struct Family(Vec<(i64, i64, String, String)>, Timestamp);
+/// Newest first.
+struct Family<'a>(Vec<Member>, &'a Ledger);
 
-impl Family {
-    async fn read(via: Via<'_>, text: &str, key: &Key, now: Timestamp) -> Result<Self> {
-        let mut rows: Vec<(i64, i64, String, String)> = match via {
-            Via::Store(store) => store.read(text, &key_values(key)).await?,
-            Via::Transaction(sql) => sql.query(text, &key_values(key)).await?,
-        };
+impl<'a> Family<'a> {
+    fn new(ledger: &'a Ledger, mut members: Vec<Member>) -> Self {
         // Ties go by id, so that the order of arrival does not show.
-        rows.sort_unstable_by(|a, b| (b.1, &b.2).cmp(&(a.1, &a.2)));
-        Ok(Self(rows, now))
+        members.sort_unstable_by(|a, b| (b.created_at, &b.id).cmp(&(a.created_at, &a.id)));
+        Self(members, ledger)
     }
 
-    fn all<T>(&self, kind: Kind, parse: impl Fn(&str, Timestamp) -> serde_json::Result<T>) -> Result<Vec<T>> {
-        self.0.iter().filter(|row| row.0 == kind.code()).map(|row| Ok(parse(&row.3, self.1)?)).collect()
+    fn views(&self, kind: Kind) -> impl Iterator<Item = &(i64, String)> {
+        self.0.iter().filter(move |member| member.kind == kind.code()).map(|member| &member.shown)
+    }
+
+    fn all<'v, T>(&'v self, kind: Kind, parse: impl Fn(&'v str, Timestamp) -> serde_json::Result<T>) -> Vec<T> {
+        self.1.parse_all(self.views(kind), parse)
+    }
+
+    /// Without its orders.
+    fn subject(&self, key: &Key) -> Result<Subject> {
+        let entitlements =
+            self.1.parse_one(self.views(Kind::Subject).next(), oncehook_ledger::entitlements)?.unwrap_or_default();
+        let subscriptions = self.all(Kind::Subscription, Subscription::from_view);
+        Ok(Subject { subject: key.id.clone(), mode: key.mode, entitlements, subscriptions, orders: Vec::new() })
     }
 }
 
-/// A [`Subject`] without its orders, and their views.
-async fn subject_and_orders(store: &Store, key: &Key, now: Timestamp) -> Result<(Subject, Vec<String>)> {
-    let family = Family::read(Via::Store(store), with_lists!(1, 2), key, now).await?;
-    let subject = Subject {
-        subject: key.id.clone(),
-        mode: key.mode,
-        entitlements: family.all(Kind::Subject, oncehook_ledger::entitlements)?.pop().unwrap_or_default(),
-        subscriptions: family.all(Kind::Subscription, Subscription::from_view)?,
-        orders: Vec::new(),
-    };
-    Ok((subject, family.0.into_iter().filter(|row| row.0 == Kind::Order.code()).map(|row| row.3).collect()))
-}
-
-pub(super) async fn subject(store: &Store, key: &Key, now: Timestamp) -> Result<Subject> {
-    let (subject, views) = subject_and_orders(store, key, now).await?;
-    Ok(Subject { orders: views.iter().map(|view| Order::from_view(view, now)).collect::<Result<_, _>>()?, ..subject })
-}
-
-/// An order's view is its JSON already, and reading a hundred only to write them again would take most of the time.
-pub(super) async fn subject_json(store: &Store, key: &Key, now: Timestamp) -> Result<String> {
-    let (subject, views) = subject_and_orders(store, key, now).await?;
-    let json = serde_json::to_string(&subject)?;
-    let head = json.strip_suffix("]}").expect("`orders` is the last field");
-    Ok([head, &views.join(","), "]}"].concat())
-}
-
-pub(super) async fn account(via: Via<'_>, key: &Key, now: Timestamp) -> Result<Option<Account>> {
-    let family = Family::read(via, with_lists!(4, 5), key, now).await?;
-    let Some(account) = family.all(Kind::Account, Account::from_view)?.pop() else { return Ok(None) };
-    let payouts = family.all(Kind::Payout, Payout::from_view)?;
-    let text = format!(
-        "select coalesce(x.view{{json}} ->> 'currency', ''), (x.view{{json}} ->> 'amount') || ''
-        from oncehook_objects o cross join oncehook_links l cross join oncehook_objects x
-        where {IS_KEY} and l.target = o.seq and l.kind = 4 and x.seq = l.object and x.status || '' = 'paid'"
-    );
-    let paid: Vec<(String, Option<String>)> = match via {
-        _ if payouts.is_empty() => Vec::new(),
-        Via::Store(store) => store.scan(&text, &key_values(key)).await?,
-        Via::Transaction(sql) => sql.query(&text, &key_values(key)).await?,
-    };
-    // Summed here, since SQL's sums fail on overflow.
-    let mut paid_out: BTreeMap<String, i64> = payouts.iter().map(|payout| (payout.currency.clone(), 0)).collect();
-    for (currency, amount) in paid {
-        let sum = paid_out.entry(currency).or_default();
-        *sum = sum.saturating_add(amount.and_then(|amount| amount.parse().ok()).unwrap_or(0));
+impl Ledger {
+    /// What a subject holds, and its newest 100 subscriptions and orders. An unknown subject holds nothing.
+    pub async fn subject(&self, subject: &str) -> Result<Subject> {
+        let key = Key::subject(self.mode, subject);
+        let family = self.purchases(&key).await?;
+        Ok(Subject { orders: family.all(Kind::Order, Order::from_view), ..family.subject(&key)? })
     }
-    Ok(Some(Account { payouts, transfers: family.all(Kind::Transfer, Transfer::from_view)?, paid_out, ..account }))
+
+    /// [`subject`](Self::subject) as JSON, and faster than serializing that.
+    pub async fn subject_json(&self, subject: &str) -> Result<String> {
+        let key = Key::subject(self.mode, subject);
+        let family = self.purchases(&key).await?;
+        let json = serde_json::to_string(&family.subject(&key)?)?;
+        let head = json.strip_suffix("]}").expect("`orders` is the last field");
+        // An order's view is its JSON already, and building a hundred only to write them again would take most of the time.
+        let orders = family.all(Kind::Order, |view, _| serde_json::from_str(view).map(|IgnoredAny| view));
+        Ok([head, &orders.join(","), "]}"].concat())
+    }
+
+    async fn purchases(&self, key: &Key) -> Result<Family<'_>> {
+        self.catch_up(key).await?;
+        Ok(Family::new(self, self.store().read(Statement::new(&**WITH_PURCHASES, key_values(key))).await?))
+    }
+
+    /// A Stripe connected account, with its newest 100 payouts and transfers.
+    pub async fn account(&self, id: &str) -> Result<Option<Account>> {
+        let mut queries = Statements::default();
+        let query = AccountQuery::add(&mut queries, &self.account_key(id));
+        query.take(self, &mut self.store().read_all(queries).await?, None)
+    }
+
+    pub(super) fn account_key(&self, id: &str) -> Key {
+        Key::new(self.mode, providers::of_connected_accounts().name, Kind::Account, id)
+    }
+}
+
+/// Reads an account with its lists, for the API or for a notice.
+pub(super) struct AccountQuery {
+    family: Place,
+    paid: Place,
+}
+
+impl AccountQuery {
+    pub fn add(queries: &mut Statements, key: &Key) -> Self {
+        let paid = format!(
+            "select x.seq, x.view from oncehook_objects o cross join oncehook_links l cross join oncehook_objects x
+            where {IS_KEY} and l.target = o.seq and l.kind = {} and x.seq = l.object and x.status || '' = 'paid'
+                and x.view is not null",
+            Kind::Payout.code()
+        );
+        let family = queries.add(Statement::new(&**WITH_PAYOUTS, key_values(key)));
+        Self { family, paid: queries.add(Statement::new(paid, key_values(key))) }
+    }
+
+    /// `newer` is the account as it is about to be stored.
+    pub fn take(self, ledger: &Ledger, results: &mut Results, newer: Option<Account>) -> Result<Option<Account>> {
+        let family = Family::new(ledger, results.take(self.family)?);
+        let stored = || ledger.parse_one(family.views(Kind::Account).next(), Account::from_view);
+        let Some(account) = newer.map_or_else(stored, |newer| Ok(Some(newer)))? else { return Ok(None) };
+        let payouts = family.all(Kind::Payout, Payout::from_view);
+        // Summed here, since SQL's sums fail on overflow.
+        let mut paid_out: BTreeMap<String, i64> = payouts.iter().map(|payout| (payout.currency.clone(), 0)).collect();
+        for paid in ledger.parse_all(results.take(self.paid)?.iter(), Payout::from_view) {
+            let sum = paid_out.entry(paid.currency).or_default();
+            *sum = sum.saturating_add(paid.amount);
+        }
+        Ok(Some(Account { payouts, transfers: family.all(Kind::Transfer, Transfer::from_view), paid_out, ..account }))
+    }
 }

@@ -1,37 +1,21 @@
 //! Objects that should be fetched from their provider: stale, ambiguous, cut short, or named by a thin event.
 
+use oncehook_core::Mode;
 use oncehook_ledger::Key;
+use serde::{Deserialize, Serialize};
 
-use super::Ledger;
 use super::objects::KEY;
-use crate::engine::Engine;
+use super::upkeep::BATCH;
+use super::{Change, Ledger};
 use crate::error::Result;
-use crate::page::{Page, Window};
-use crate::store::{row, values};
-
-const FIRST_PAUSE_MS: i64 = 60_000;
-const LONGEST_PAUSE_MS: i64 = 86_400_000;
-
-/// The flagged objects of provider `?2` that source `?3` has not tried lately.
-const DUE: &str = "oncehook_objects o
-    left join oncehook_refetches r on r.object = o.seq and r.source = ?3 and r.flagged_at = o.refetch_at
-    where o.refetch_at <= ?1 and o.provider = ?2 and coalesce(r.due_at, 0) <= ?1";
-
-row! {
-    struct Due {
-        object: i64,
-        flagged_at: i64,
-        last_pause: Option<i64>,
-        key: Key,
-        state: Vec<u8>,
-    }
-}
+use crate::jobs::NewJob;
+use crate::store::{Page, Window, each, sql, values};
 
 /// An object that should be fetched from its provider.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Flagged {
-    /// Which. [`Key::api_path`] says where it is served.
+    /// Which.
     pub key: Key,
     /// The connected account on whose behalf to ask.
     pub account: Option<String>,
@@ -43,56 +27,83 @@ impl Flagged {
     }
 }
 
+/// An object, and the time from which it was flagged. A later flag on the same object has jobs of its own.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Flag {
+    object: i64,
+    at: i64,
+}
+
+/// The flagged objects of a provider that have no jobs yet, soonest first.
+fn unqueued(mode: Mode, provider: &str) -> String {
+    let mode = mode.as_str();
+    format!(
+        "from oncehook_objects where mode = '{mode}' and provider = '{provider}' and refetch_queued = 0
+            and refetch_at is not null order by refetch_at"
+    )
+}
+
+/// A column with the time from which the next object of these providers must be fetched.
+pub(crate) fn next_flag<'a>(mode: Mode, providers: impl Iterator<Item = &'a str>) -> String {
+    let firsts =
+        providers.map(|provider| format!(" union all select (select refetch_at {} limit 1)", unqueued(mode, provider)));
+    format!("(select min(at) from (select null + 0 as at{}) firsts)", firsts.collect::<String>())
+}
+
 impl Ledger {
+    /// Gives one batch of the objects that are due a job in each of their provider's queues. Says whether there were any.
+    pub(crate) async fn queue_flagged(&self, queues: Vec<(&'static str, String)>) -> Result<bool> {
+        let mode = self.mode;
+        let queue = async move |mut change: Change| {
+            let commit = &mut change.commit;
+            let mut flags = std::collections::BTreeSet::new();
+            for (provider, queue) in &queues {
+                let query = sql!(format!("select seq, refetch_at {} limit {BATCH}", unqueued(mode, provider)));
+                let mut due: Vec<(i64, i64)> = commit.transaction.read(query).await?;
+                due.retain(|(_, at)| *at <= commit.now_ms);
+                for &(object, at) in &due {
+                    let payload = Some(serde_json::to_vec(&Flag { object, at })?.into());
+                    commit.jobs.push(NewJob {
+                        payload,
+                        ..NewJob::new(format!("{queue}:{object}"), queue, mode.into(), "refetch")
+                    });
+                }
+                flags.extend(due);
+            }
+            // Of two instances that found the same flags, the second starts again.
+            let rows = || flags.iter().map(|(object, at)| values![*object, *at]);
+            let unchanged = "(seq, refetch_at) @in and refetch_queued = 0";
+            let lock = format!(
+                "select count(*) from (select from oncehook_objects where {unchanged} order by seq for no key update) locked"
+            );
+            commit.changes.add(each(lock, rows()).must_give(flags.len() as i64));
+            commit
+                .changes
+                .add(each(format!("update oncehook_objects set refetch_queued = 1 where {unchanged}"), rows()));
+            Ok((change, !flags.is_empty()))
+        };
+        self.change(Vec::new(), queue).await
+    }
+
+    pub(crate) async fn still_flagged(&self, Flag { object, at }: Flag) -> Result<Option<Flagged>> {
+        let text = format!("select {KEY}, o.state from oncehook_objects o where o.seq = ?1 and o.refetch_at = ?2");
+        let found: Option<(Key, Vec<u8>)> = self.store().read(sql!(text, object, at)).await?.pop();
+        Ok(found.map(|(key, state)| Flagged::new(key, &state)))
+    }
+
     /// Lists a provider's flagged objects, 100 at a time.
     pub async fn flagged(&self, provider: &str, cursor: Option<&str>) -> Result<Page<Flagged>> {
         let window = Window::<2>::new(None, cursor)?;
         let text = format!(
             "select o.refetch_at, o.seq, {KEY}, o.state from oncehook_objects o
-            where o.refetch_at <= ?1 and o.provider = ?2 and o.mode || '' = ?3 and (o.refetch_at, o.seq) < (?4, ?5)
+            where o.mode = ?3 and o.provider = ?2 and o.refetch_queued in (0, 1) and o.refetch_at <= ?1
+                and (o.refetch_at, o.seq) < (?4, ?5)
             order by o.refetch_at desc, o.seq desc limit ?6"
         );
-        let (store, [at, seq]) = (&self.engine.0.store, window.before);
-        let values = values![store.clock().now_ms().min(at), provider, self.mode, at, seq, window.rows()];
-        let mut rows: Vec<(i64, i64, Key, Vec<u8>)> = store.scan(&text, &values).await?;
+        let (store, [at, seq]) = (self.store(), window.before);
+        let query = sql!(text, store.now_ms().min(at), provider, self.mode, at, seq, window.rows());
+        let mut rows: Vec<(i64, i64, Key, Vec<u8>)> = store.scan(query).await?;
         let next_cursor = window.cut(&mut rows, |row| [row.0, row.1]);
         Ok(Page { data: rows.into_iter().map(|(.., key, state)| Flagged::new(key, &state)).collect(), next_cursor })
-    }
-}
-
-impl Engine {
-    /// Takes up to `limit` flagged objects, of either mode, to be fetched with a source's API key.
-    ///
-    /// No instance is given them again for a minute. While an object stays flagged, each pause is four times the last,
-    /// up to a day. Each source has its own turn, since only one of several keys may know the object.
-    pub async fn claim_flagged(&self, source: &str, limit: u32) -> Result<Vec<Flagged>> {
-        let store = &self.0.store;
-        let Some(provider) = self.0.inlets.get(source).map(|inlet| inlet.provider.clone()) else {
-            return Ok(Vec::new());
-        };
-        let look = format!("select o.seq from {DUE} order by o.refetch_at limit 1");
-        if store.scan::<i64>(&look, &values![store.clock().now_ms(), &provider, source]).await?.is_empty() {
-            return Ok(Vec::new());
-        }
-        let source = source.to_owned();
-        let claim = store.write(async move |sql| {
-            sql.lock().await?;
-            let settled = "delete from oncehook_refetches as r where not exists (
-                select 1 from oncehook_objects o where o.seq = r.object and o.refetch_at = r.flagged_at)";
-            sql.execute(settled, &[]).await?;
-            let text = format!(
-                "select o.seq, o.refetch_at, r.pause_ms, {KEY}, o.state from {DUE} order by o.refetch_at limit ?4"
-            );
-            let due: Vec<Due> = sql.query(&text, &values![sql.now_ms, &provider, &source, i64::from(limit)]).await?;
-            let turns = due.iter().map(|Due { object, flagged_at, last_pause, .. }| {
-                let pause = last_pause.map_or(FIRST_PAUSE_MS, |last| (4 * last).min(LONGEST_PAUSE_MS));
-                values![*object, &source, *flagged_at, pause, sql.now_ms + pause]
-            });
-            let text = "insert into oncehook_refetches {rows}
-                on conflict (object, source) do update set pause_ms = excluded.pause_ms, due_at = excluded.due_at";
-            sql.execute_each(text, &turns.collect::<Vec<_>>()).await?;
-            Ok(due.into_iter().map(|due| Flagged::new(due.key, &due.state)).collect())
-        });
-        claim.await
     }
 }

@@ -1,13 +1,12 @@
 //! Lists of the ledger's objects, newest first by the provider's own time.
 
 use jiff::Timestamp;
-use oncehook_ledger::{Account, Kind, Order, Payout, Subscription};
+use oncehook_ledger::{Account, Attention, Kind, Order, Payout, Subscription};
 use serde::Deserialize;
 
 use super::Ledger;
 use crate::error::{Error, Result};
-use crate::page::{Page, Window};
-use crate::store::values;
+use crate::store::{Page, Window, sql};
 
 /// Which objects to list. Filters combine.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -67,9 +66,14 @@ impl Ledger {
         parse: fn(&str, Timestamp) -> serde_json::Result<T>,
     ) -> Result<Page<T>> {
         let window = Window::<2>::new(filter.limit, filter.cursor.as_deref())?;
-        let subject = "(select seq from oncehook_objects where id = ?4 and kind = 6 and provider = '' and mode = ?1)";
-        let account =
-            "(select seq from oncehook_objects where id = ?3 and kind = 3 and provider = 'stripe' and mode = ?1)";
+        let seq_of = |kind: Kind, id: u8, provider: &str| {
+            let kind = kind.code();
+            format!(
+                "(select seq from oncehook_objects where id = ?{id} and kind = {kind} and provider = '{provider}' and mode = ?1)"
+            )
+        };
+        let (subject, account) =
+            (&seq_of(Kind::Subject, 4, ""), &seq_of(Kind::Account, 3, self.account_key("").provider));
         let mut targets = filter.subject.iter().map(|_| subject).chain(filter.account.iter().map(|_| account));
         let kind = kind.code();
 
@@ -79,7 +83,7 @@ impl Ledger {
             ListFilter { unmatched: true, .. } => (format!("o.kind + 0 = {kind}"), "o.status"),
             ListFilter { unowned: true, .. } => (format!("o.kind = {kind}"), "o.status || ''"),
             ListFilter { status: Some(_), .. } => (format!("o.kind = {kind}"), "o.status"),
-            _ => (format!("o.kind = {kind} and o.kind < 6"), ""),
+            _ => (format!("o.kind = {kind} and o.kind < {}", Kind::Subject.code()), ""),
         };
         let (from, position) = match targets.next() {
             None => (format!("oncehook_objects o where {is_kind} and o.mode = ?1"), ["o.created_at", "o.seq"]),
@@ -102,15 +106,20 @@ impl Ledger {
             and ({time}, {seq}) < (?5, ?6) order by {time} desc, {seq} desc limit ?7",
             also = also.collect::<String>(),
             status = if filter.status.is_some() { format!(" and {status} = ?2") } else { String::new() },
-            unmatched = if filter.unmatched { " and o.attention = 1" } else { "" },
+            unmatched = if filter.unmatched {
+                format!(" and o.attention = {}", Attention::Unmatched.code())
+            } else {
+                String::new()
+            },
             unowned = if filter.unowned { " and o.unowned = 1" } else { "" },
         );
         let ListFilter { status, account, subject, .. } = filter;
         let [time, seq] = window.before;
-        let values = values![self.mode, status.as_ref(), account.as_ref(), subject.as_ref(), time, seq, window.rows()];
-        let mut rows: Vec<(i64, i64, String)> = self.engine.0.store.scan(&text, &values).await?;
-        let next_cursor = window.cut(&mut rows, |row| [row.0, row.1]);
-        let now = self.now();
-        Ok(Page { data: rows.iter().map(|row| parse(&row.2, now)).collect::<Result<_, _>>()?, next_cursor })
+        let query =
+            sql!(text, self.mode, status.as_ref(), account.as_ref(), subject.as_ref(), time, seq, window.rows());
+        self.deployment.join_to_read().await?;
+        let mut rows: Vec<(i64, (i64, String))> = self.store().scan(query).await?;
+        let next_cursor = window.cut(&mut rows, |(time, (seq, _))| [*time, *seq]);
+        Ok(Page { data: self.parse_all(rows.iter().map(|(_, shown)| shown), parse), next_cursor })
     }
 }

@@ -1,6 +1,6 @@
 //! The billing ledger: who has paid for what, right in any order of arrival.
 
-mod books;
+mod change;
 mod erase;
 mod explain;
 mod family;
@@ -12,61 +12,88 @@ mod read;
 mod rebuild;
 mod repair;
 mod search;
+mod upkeep;
 mod write;
 
-use oncehook_core::Mode;
-pub use oncehook_ledger::{
-    Account, Billing, CatalogError, Entitlement, EntitlementChange, EventRef, Expectation, Explanation, Grant,
-    HoldReason, Kind, NOTICE_TYPES, NoticeBody, NoticeData, Order, OrderStatus, PROVIDERS, Payout, Product, Subject,
-    Subscription, Transfer, providers, stories,
-};
-// For the commands, which are released with this crate. They are no promise to others.
-#[doc(hidden)]
-pub use oncehook_ledger::{Fact, InvalidInput, Key, Reading, Rules, parties, provider, read, read_fetched};
+use std::sync::Arc;
 
-pub(crate) use self::books::Books;
-pub(crate) use self::erase::drop_payloads;
+use jiff::Timestamp;
+use oncehook_core::{Event, Mode};
+pub use oncehook_ledger::{
+    Account, Billing, CatalogError, Entitlement, EntitlementChange, EventRef, Expectation, Explanation, Fact, Grant,
+    HoldReason, InvalidInput, Key, Kind, NOTICE_TYPES, NoticeBody, NoticeData, Order, OrderStatus, PROVIDERS, Payout,
+    Product, Reading, Rules, Subject, Subscription, Transfer, parties, provider, providers, read, read_fetched,
+    stories,
+};
+
+pub(crate) use self::change::Change;
 pub use self::erase::{Erased, SharedCustomer};
 pub use self::explain::Finding;
 pub use self::flagged::Flagged;
+pub(crate) use self::flagged::{Flag, next_flag};
 pub use self::import::{Import, Standing};
 pub use self::list::ListFilter;
 pub use self::rebuild::Rebuilt;
 pub use self::search::{Happening, Matches};
-pub(crate) use self::write::{Entry, notice_is_superseded};
-use crate::engine::Engine;
+pub(crate) use self::upkeep::next_deadline;
+use crate::deployment::{Catalog, Deployment, Setup, other};
 use crate::error::{Error, Result};
+use crate::store::{Store, timestamp};
 
-/// Reads and writes the ledger in one mode. Get it from [`Engine::ledger`].
-#[derive(Clone, Debug)]
+/// Reads and writes the ledger in one mode. Get it from [`Engine::ledger`](crate::Engine::ledger).
+#[derive(Clone)]
 pub struct Ledger {
-    engine: Engine,
+    deployment: Arc<Deployment>,
     mode: Mode,
 }
 
-impl Engine {
-    /// The ledger, in the given mode or else the engine's own. Test and live objects never mix.
-    pub fn ledger(&self, mode: Option<Mode>) -> Ledger {
-        Ledger { engine: self.clone(), mode: mode.unwrap_or(self.mode()) }
-    }
-}
-
 impl Ledger {
+    pub(crate) fn new(deployment: &Arc<Deployment>, mode: Mode) -> Self {
+        Self { deployment: deployment.clone(), mode }
+    }
+
     /// The mode that it reads and writes.
     pub fn mode(&self) -> Mode {
         self.mode
     }
 
+    fn store(&self) -> &Store {
+        self.deployment.store()
+    }
+
+    fn now(&self) -> Timestamp {
+        timestamp(self.store().now_ms())
+    }
+
     fn key(&self, kind: Kind, provider: &str, id: &str) -> Result<Key> {
-        let unknown = || {
-            let known = "stripe, lemonsqueezy, revenuecat, paddle or polar";
-            Error::NotFound(format!("the ledger has no provider {provider:?}: use {known}"))
-        };
-        Ok(Key {
-            id: id.into(),
-            kind,
-            provider: oncehook_ledger::provider(provider).ok_or_else(unknown)?,
-            mode: self.mode,
-        })
+        let unknown =
+            || Error::NotFound(format!("the ledger has no provider {provider:?}: use one of {}", PROVIDERS.join(", ")));
+        Ok(Key::new(self.mode, oncehook_ledger::provider(provider).ok_or_else(unknown)?, kind, id))
+    }
+}
+
+impl std::fmt::Debug for Ledger {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Ledger").field("mode", &self.mode).finish_non_exhaustive()
+    }
+}
+
+/// The catalog that a mode's objects are folded by.
+fn catalog(setup: &Setup, mode: Mode) -> Result<&Catalog> {
+    let off = "this database has no ledger: start the server, or an app with billing, on it first";
+    setup.catalog(mode).ok_or_else(|| Error::Setup(off.into()))
+}
+
+/// What the ledger makes of an event. `None` if its source does not feed the ledger.
+pub(crate) fn read_event(deployment: &Deployment, setup: &Setup, event: &Event) -> Option<Reading> {
+    let stored = |mode| setup.of(mode)?.sources.get(&event.source);
+    let (own, keys) = (&deployment.own, &setup.catalog(event.mode)?.subject_keys);
+    let source = own.sources.get(&event.source).or_else(|| stored(own.mode)).or_else(|| stored(other(own.mode)));
+    source.is_none_or(|source| source.ledger).then(|| read(event, keys))
+}
+
+impl From<InvalidInput> for Error {
+    fn from(error: InvalidInput) -> Self {
+        Self::Invalid(error.to_string())
     }
 }

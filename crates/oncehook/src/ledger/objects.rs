@@ -1,17 +1,27 @@
-//! The ledger's rows within one transaction, under the lock.
+//! The ledger's rows within one write: what has been read of them, the guard over that, and their new values.
+
+use std::sync::LazyLock;
 
 use foldhash::{HashMap, HashSet};
-use futures_util::future::try_join;
 use oncehook_core::Mode;
-use oncehook_ledger::{Key, Kind, Link, Objects, Row};
+use oncehook_ledger::{Key, Kind, Link, PROVIDERS, Row};
 
-use crate::error::{Error, Result};
-use crate::store::{Cells, FromRow, Sql, Value, values};
+use crate::error::Result;
+use crate::store::{
+    Cells, FromRow, Lock, Place, Results, Statement, Statements, Transaction, Value, each, row, values,
+};
 
 /// The columns that make a [`Key`], of a table called `o`.
 pub(crate) const KEY: &str = "o.id, o.kind, o.provider, o.mode";
 /// Finds object `o` by the first four parameters, from [`key_values`].
-pub(crate) const IS_KEY: &str = "o.id = ?1 and o.kind = ?2 and o.provider = ?3 and o.mode = ?4";
+pub(super) const IS_KEY: &str = "o.id = ?1 and o.kind = ?2 and o.provider = ?3 and o.mode = ?4";
+/// Leaves out the objects of providers that only a newer process knows.
+pub(crate) static KNOWN: LazyLock<String> =
+    LazyLock::new(|| format!("o.provider || '' in ('', '{}')", PROVIDERS.join("', '")));
+/// Between the ids in the column `related`. An id that holds it only costs a round trip.
+pub(super) const SEPARATOR: char = '\u{1f}';
+/// Beyond one for each id that a write names, for the objects that only its fold comes upon.
+const SPARE_NUMBERS: usize = 8;
 
 impl FromRow for Key {
     fn take(cells: &mut Cells) -> Option<Self> {
@@ -20,96 +30,141 @@ impl FromRow for Key {
     }
 }
 
-pub(crate) fn key_values(key: &Key) -> [Value<'_>; 4] {
+pub(super) fn key_values(key: &Key) -> [Value; 4] {
     values![&key.id, key.kind.code(), key.provider, key.mode]
 }
 
-pub(super) struct Rows<'a> {
-    sql: &'a Sql,
-    /// Every key that was looked for, and its `seq` if it has a row.
-    seqs: HashMap<Key, Option<i64>>,
-    /// Numbered here, which the lock makes safe, so that links need no second round trip.
-    last_seq: i64,
-    /// The ids that were searched for ahead of need.
-    foreseen: HashSet<&'a str>,
-    found: HashMap<Key, (i64, Vec<u8>)>,
+row! {
+    pub(super) struct Stored {
+        seq: i64,
+        version: i64,
+        state: Vec<u8>,
+        related: Option<String>,
+        /// The query has looked for the ids in `related` too.
+        followed: bool,
+    }
 }
 
-impl Objects for Rows<'_> {
-    type Error = Error;
+#[derive(Default)]
+pub(super) struct Rows {
+    pub found: HashMap<Key, Stored>,
+    /// Every object with one of these ids is in `found`.
+    searched: HashSet<String>,
+    /// The keys that the fold has gone by, whether they have a row or not.
+    relied_on: HashSet<Key>,
+    numbers: Vec<i64>,
+}
 
-    async fn load(&mut self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.search(keys.iter().map(|key| &*key.id).filter(|id| !self.foreseen.contains(id)).collect()).await?;
-        let state = |key: &Key| {
-            let row = self.found.get(key);
-            self.seqs.insert(key.clone(), row.map(|(seq, _)| *seq));
-            row.map(|(_, state)| state.clone())
+/// The queries of [`Rows::ask`].
+pub(super) struct Asked(Place, Place);
+
+/// Few objects share an id, and Postgres finds a list of ids faster than a list of whole keys. It also brings the
+/// objects that these relate to, which would each take a round trip later. SQLite has none to save.
+fn search<'a>(ids: impl Iterator<Item = &'a String>) -> Statement {
+    let (columns, known) = (format!("{KEY}, o.seq, o.version, o.state, o.related"), &*KNOWN);
+    let near = |of: &str| {
+        format!(
+            "select {columns} from oncehook_objects o where {known} and o.id = any(array(
+                select id from (select unnest(string_to_array(related, chr(31))) from {of}) ids (id) except select id from named))"
+        )
+    };
+    let text = format!(
+        "with named as (select {columns} from oncehook_objects o where o.id @in and {known}), near as ({})
+        select *, true from named union all select *, true from near union all select *, false from ({}) far",
+        near("named"),
+        near("near")
+    );
+    each(text, ids.map(|id| values![id]))
+        .on_sqlite(format!("select {columns}, 0 from oncehook_objects o where o.id @in and {known}"))
+}
+
+impl Rows {
+    /// Adds to a write's first read the objects with these ids, and numbers for those that will be new.
+    pub fn ask(queries: &mut Statements, ids: Vec<String>) -> (Self, Option<Asked>) {
+        let count = ids.len();
+        let rows = Self { searched: ids.into_iter().collect(), ..Self::default() };
+        let ask = || {
+            Asked(
+                queries.add(search(rows.searched.iter())),
+                queries.add(Statement::numbers("objects", count + SPARE_NUMBERS)),
+            )
         };
-        Ok(keys.iter().map(state).collect())
+        let asked = (count > 0).then(ask);
+        (rows, asked)
     }
 
-    async fn dependents(&mut self, keys: &[Key]) -> Result<Vec<Key>> {
-        self.find(keys.iter()).await?;
-        let targets: Vec<_> = keys.iter().filter_map(|key| Some(values![self.seqs[key]?])).collect();
-        let text = format!(
-            "select {KEY} from oncehook_links l join oncehook_objects o on o.seq = l.object where l.target {{in}}"
-        );
-        self.sql.query_each(&text, &targets).await
-    }
-}
-
-impl<'a> Rows<'a> {
-    /// Loads the objects with these ids in advance, which saves the fold its round trips.
-    pub async fn new(sql: &'a Sql, foreseen: HashSet<&'a str>) -> Result<Self> {
-        let ids = foreseen.iter().copied().collect();
-        let mut rows = Self { sql, seqs: HashMap::default(), last_seq: 0, foreseen, found: HashMap::default() };
-        let last = sql.query("select seq from oncehook_objects order by seq desc limit 1", &[]);
-        let (mut last, ()) = try_join(last, rows.search(ids)).await?;
-        Ok(Self { last_seq: last.pop().unwrap_or(0), ..rows })
-    }
-
-    /// Few objects share an id, and Postgres finds a list of ids faster than a list of whole keys.
-    async fn search(&mut self, mut ids: Vec<&str>) -> Result<()> {
-        ids.sort_unstable();
-        ids.dedup();
-        let text = format!("select {KEY}, o.seq, o.state from oncehook_objects o where o.id {{in}}");
-        let ids: Vec<_> = ids.into_iter().map(|id| values![id]).collect();
-        self.found.extend(self.sql.query_each::<(Key, (i64, Vec<u8>)), 1>(&text, &ids).await?);
+    pub fn receive(&mut self, results: &mut Results, Asked(objects, numbers): Asked) -> Result<()> {
+        self.keep(results.take(objects)?);
+        self.numbers = results.take(numbers)?;
         Ok(())
     }
 
-    async fn find(&mut self, keys: impl Iterator<Item = &Key>) -> Result<()> {
-        let unknown: Vec<Key> = keys.filter(|key| !self.seqs.contains_key(key)).cloned().collect();
-        self.load(&unknown).await.map(drop)
+    /// An object's first reading stands, since that is what the fold may have gone by.
+    fn keep(&mut self, mut rows: Vec<(Key, Stored)>) {
+        rows.retain(|(key, _)| !self.relied_on.contains(key));
+        for (key, row) in rows {
+            let related = row.related.iter().filter(|_| row.followed).flat_map(|ids| ids.split(SEPARATOR));
+            self.searched.extend(related.map(str::to_owned));
+            self.found.insert(key, row);
+        }
     }
 
-    /// The key's `seq`, and whether it has just been given one.
-    fn number(&mut self, key: &Key) -> (i64, bool) {
-        let seq = self.seqs.get_mut(key).expect("`save` looks for every key first");
-        let fresh = seq.is_none();
-        self.last_seq += i64::from(fresh);
-        (*seq.get_or_insert(self.last_seq), fresh)
+    /// Makes sure that these keys are in `found` if they have rows.
+    pub async fn find(&mut self, transaction: &mut Transaction, keys: Vec<&Key>) -> Result<()> {
+        let ids: Vec<_> =
+            keys.into_iter().filter(|key| self.searched.insert(key.id.clone())).map(|key| &key.id).collect();
+        if !ids.is_empty() {
+            self.keep(transaction.read(search(ids.into_iter())).await?);
+        }
+        Ok(())
     }
 
-    /// Writes changed rows, their links, and which events mention which objects.
-    pub async fn save(&mut self, rows: &[Row], mentions: &[(i64, &Key)]) -> Result<()> {
-        let targets = rows.iter().flat_map(|row| row.linked.iter().chain(&row.unlinked)).map(|link| &link.target);
-        let named: Vec<&Key> = targets.chain(mentions.iter().map(|(_, key)| *key)).collect();
-        self.find(rows.iter().map(|row| &row.key).chain(named.iter().copied())).await?;
+    /// The keys' states, on which the write then depends.
+    pub async fn load(&mut self, transaction: &mut Transaction, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.find(transaction, keys.iter().collect()).await?;
+        self.relied_on.extend(keys.iter().cloned());
+        Ok(keys.iter().map(|key| Some(self.found.get(key)?.state.clone())).collect())
+    }
 
-        let last_old = self.last_seq;
-        let (mut inserts, mut updates) = (Vec::new(), Vec::new());
-        for row in rows {
-            let (seq, fresh) = self.number(&row.key);
-            if fresh { &mut inserts } else { &mut updates }.push(columns(seq, &row.key, Some(row)));
+    /// Fails the write unless the rows that it relied on are as they were, and holds them until it commits. Versions
+    /// only rise, so their sum tells. A row that was absent is inserted, and the unique key guards that.
+    pub fn guard(&self, changes: &mut Statements) {
+        let present: Vec<&Stored> = self.relied_on.iter().filter_map(|key| self.found.get(key)).collect();
+        let lock = "select version from oncehook_objects where seq @in order by seq for no key update";
+        let seqs = || present.iter().map(|row| values![row.seq]);
+        let sum = present.iter().map(|row| row.version).sum();
+        changes.add(each(format!("select sum(version) from ({lock}) locked"), seqs()).must_give(sum));
+        changes.lock_if_contended([
+            Lock::Object.take_for(present.iter().map(|row| row.seq.to_string())),
+            each(lock, seqs()),
+        ]);
+    }
+
+    /// Adds the guard, and then the changed rows, their links, and which events mention which objects.
+    pub async fn save(
+        &mut self,
+        transaction: &mut Transaction,
+        changes: &mut Statements,
+        rows: Vec<Row>,
+        mentions: &[(i64, &Key)],
+    ) -> Result<()> {
+        let targets: Vec<_> =
+            rows.iter().flat_map(|row| row.linked.iter().chain(&row.unlinked)).map(|link| &link.target).collect();
+        self.find(transaction, mentions.iter().map(|(_, key)| *key).chain(targets.clone()).collect()).await?;
+        self.relied_on.extend(targets.into_iter().cloned());
+        self.guard(changes);
+
+        // Sorted, so that two instances with the same new objects cannot deadlock.
+        let mut new: Vec<&Key> = self.relied_on.iter().chain(mentions.iter().map(|(_, key)| *key)).collect();
+        new.retain(|key| !self.found.contains_key(*key));
+        new.sort_unstable();
+        new.dedup();
+        if new.len() > self.numbers.len() {
+            self.numbers = transaction.read(Statement::numbers("objects", new.len())).await?;
         }
-        let mut named_are_new = true;
-        for key in named {
-            let (seq, fresh) = self.number(key);
-            named_are_new &= seq > last_old;
-            inserts.extend(fresh.then(|| columns(seq, key, None)));
-        }
-        let seq = |key: &Key| self.seqs[key];
+        let numbered: HashMap<&Key, i64> = new.iter().copied().zip(self.numbers.iter().copied()).collect();
+        let seq = |key: &Key| self.found.get(key).map_or_else(|| numbered[key], |row| row.seq);
+
         let links = |of: fn(&Row) -> &[Link]| -> Vec<_> {
             let link = |row: &Row, link: &Link| {
                 values![seq(&link.target), row.key.kind.code(), link.created_at, seq(&row.key)]
@@ -117,43 +172,68 @@ impl<'a> Rows<'a> {
             rows.iter().flat_map(|row| of(row).iter().map(move |one| link(row, one))).collect()
         };
         let (linked, unlinked) = (links(|row| &row.linked), links(|row| &row.unlinked));
+        // A customer's link reads its purchases, and a new purchase reads its customer. Since a new purchase changes
+        // its customer's version too, whichever commits second starts again, and sees the other.
+        let old_targets = rows
+            .iter()
+            .flat_map(|row| &row.linked)
+            .filter_map(|link| Some((&link.target, self.found.get(&link.target)?.seq)));
+        let mut gained: HashMap<&Key, i64> = old_targets.collect();
+        rows.iter().for_each(|row| _ = gained.remove(&row.key));
+        let gained: Vec<_> = gained.into_values().map(|seq| values![seq]).collect();
         let mut mentions: Vec<_> = mentions.iter().map(|(event, key)| (seq(key), *event)).collect();
         mentions.sort_unstable();
         mentions.dedup();
-        let mentions: Vec<_> = mentions.into_iter().map(|(object, event)| values![object, event]).collect();
-        // Rows about new objects cannot be there already, and Postgres inserts faster if it need not look.
-        let all_new = updates.is_empty() && named_are_new;
-        let insert =
-            |table| format!("insert into {table} {{rows}} {}", if all_new { "" } else { "on conflict do nothing" });
 
-        let update = "insert into oncehook_objects {rows} on conflict (seq) do update set state = excluded.state,
+        let mut changed: HashMap<i64, Row> = rows.into_iter().map(|row| (seq(&row.key), row)).collect();
+        let inserts: Vec<_> = new.iter().map(|key| columns(seq(key), key, changed.remove(&seq(key)))).collect();
+        let updates = changed.into_iter().map(|(seq, row)| columns(seq, &row.key.clone(), Some(row)));
+        let update = "on conflict (seq) do update set version = o.version + 1, state = excluded.state,
             view = excluded.view, status = excluded.status, attention = excluded.attention, unowned = excluded.unowned,
-            created_at = excluded.created_at, wake_at = excluded.wake_at, refetch_at = excluded.refetch_at";
-        self.sql.execute_each("insert into oncehook_objects {rows}", &inserts).await?;
-        self.sql.execute_each(update, &updates).await?;
-        self.sql
-            .execute_each("delete from oncehook_links where (target, kind, created_at, object) {in}", &unlinked)
-            .await?;
-        self.sql.execute_each(&insert("oncehook_links"), &linked).await?;
-        self.sql.execute_each(&insert("oncehook_mentions"), &mentions).await
+            created_at = excluded.created_at, wake_at = excluded.wake_at, refetch_at = excluded.refetch_at,
+            related = excluded.related,
+            refetch_queued = case when o.refetch_at = excluded.refetch_at then o.refetch_queued else 0 end";
+        changes.add(each("insert into oncehook_objects @rows", inserts));
+        changes.add(each(format!("insert into oncehook_objects as o @rows {update}"), updates));
+        changes.add(each("update oncehook_objects set version = version + 1 where seq @in", gained).on_sqlite(""));
+        changes.add(each("delete from oncehook_links where (target, kind, created_at, object) @in", unlinked));
+        // Rows about new objects cannot be there already, and Postgres inserts faster if it need not look.
+        let unless_there = if self.found.is_empty() { "" } else { "on conflict do nothing" };
+        changes.add(each(format!("insert into oncehook_links @rows {unless_there}"), linked));
+        let mentions = mentions.into_iter().map(|(object, event)| values![object, event]);
+        changes.add(each(format!("insert into oncehook_mentions @rows {unless_there}"), mentions));
+        Ok(())
     }
 }
 
 /// With no `row`, the object is only there to be pointed at.
-fn columns<'a>(seq: i64, key: &'a Key, row: Option<&'a Row>) -> [Value<'a>; 13] {
+fn columns(seq: i64, key: &Key, mut row: Option<Row>) -> [Value; 16] {
+    let [id, kind, provider, mode] = key_values(key);
+    let (state, view, status) = row
+        .as_mut()
+        .map(|row| (std::mem::take(&mut row.state), row.view.take(), row.status.take()))
+        .unwrap_or_default();
+    let (row, version, refetch_queued) = (row.as_ref(), 1, false);
     values![
         seq,
-        &key.id,
-        key.kind.code(),
-        key.provider,
-        key.mode,
-        row.map_or(&[][..], |row| &row.state),
-        row.and_then(|row| row.view.as_ref()),
-        row.and_then(|row| row.status.as_deref()),
-        row.and_then(|row| row.attention).map(|attention| attention as i64),
+        id,
+        kind,
+        provider,
+        mode,
+        state,
+        view,
+        status,
+        row.and_then(|row| row.attention).map(|attention| attention.code()),
         row.is_some_and(|row| row.unowned),
         row.map_or(0, |row| row.created_at),
         row.and_then(|row| row.wake_at),
         row.and_then(|row| row.refetch_at),
+        version,
+        row.and_then(related),
+        refetch_queued,
     ]
+}
+
+pub(super) fn related(row: &Row) -> Option<String> {
+    (!row.related.is_empty()).then(|| row.related.join(&SEPARATOR.to_string()))
 }

@@ -4,33 +4,24 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use oncehook_ledger::{Account, Entitlement, Key, Kind, Order, OrderStatus, Subject, Subscription};
+use oncehook_ledger::{Entitlement, Key, Kind, Order, OrderStatus, Subject, Subscription};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::Ledger;
-use super::family::{self, Via};
 use super::objects::{IS_KEY, key_values};
 use crate::error::{Error, Result};
+use crate::store::Statement;
+use crate::store::events::Damage;
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
 /// Waiting reads poll, which works across instances and poolers, so their number in a process is limited.
 static WAITING: Semaphore = Semaphore::const_new(1024);
 
 impl Ledger {
-    /// What a subject holds, and its newest 100 subscriptions and orders. An unknown subject holds nothing.
-    pub async fn subject(&self, subject: &str) -> Result<Subject> {
-        family::subject(&self.engine.0.store, &self.key(Kind::Subject, "", subject)?, self.now()).await
-    }
-
-    /// [`subject`](Self::subject) as JSON, and faster than serializing that.
-    pub async fn subject_json(&self, subject: &str) -> Result<String> {
-        family::subject_json(&self.engine.0.store, &self.key(Kind::Subject, "", subject)?, self.now()).await
-    }
-
     /// What a subject holds now. It reads one row, however much the subject has bought.
     pub async fn entitlements(&self, subject: &str) -> Result<BTreeMap<String, Entitlement>> {
-        Ok(self.view(&self.key(Kind::Subject, "", subject)?, oncehook_ledger::entitlements).await?.unwrap_or_default())
+        Ok(self.view(&Key::subject(self.mode, subject), oncehook_ledger::entitlements).await?.unwrap_or_default())
     }
 
     /// Whether a subject holds an entitlement now.
@@ -51,11 +42,12 @@ impl Ledger {
 
     /// An order, by the provider's id. For Stripe, the Checkout Session's or the PaymentIntent's.
     pub async fn order(&self, provider: &str, id: &str) -> Result<Option<Order>> {
-        let text = format!("select o.view, o.state from oncehook_objects o where {IS_KEY}");
+        let text = format!("select o.seq, o.view, o.state from oncehook_objects o where {IS_KEY}");
         let key = self.key(Kind::Order, provider, id)?;
-        match self.engine.0.store.read::<(Option<String>, Vec<u8>)>(&text, &key_values(&key)).await?.pop() {
-            Some((Some(view), _)) => Ok(Some(Order::from_view(&view, self.now())?)),
-            Some((None, state)) => match oncehook_ledger::alias(&state) {
+        self.catch_up(&key).await?;
+        match self.store().read::<(i64, Option<String>, Vec<u8>)>(Statement::new(text, key_values(&key))).await?.pop() {
+            Some((seq, Some(view), _)) => self.parse_one(Some(&(seq, view)), Order::from_view),
+            Some((_, None, state)) => match oncehook_ledger::alias(&key, &state) {
                 Some(merged) => self.view(&merged, Order::from_view).await,
                 None => Ok(None),
             },
@@ -69,19 +61,33 @@ impl Ledger {
         poll(timeout, || self.order(provider, id), decided).await
     }
 
-    /// A Stripe connected account, with its newest 100 payouts and transfers.
-    pub async fn account(&self, id: &str) -> Result<Option<Account>> {
-        family::account(Via::Store(&self.engine.0.store), &self.key(Kind::Account, "stripe", id)?, self.now()).await
-    }
-
-    pub(super) fn now(&self) -> Timestamp {
-        self.engine.0.store.clock().now()
-    }
-
     async fn view<T>(&self, key: &Key, parse: impl Fn(&str, Timestamp) -> serde_json::Result<T>) -> Result<Option<T>> {
-        let text = format!("select o.view from oncehook_objects o where {IS_KEY}");
-        let view = self.engine.0.store.read::<Option<String>>(&text, &key_values(key)).await?.pop().flatten();
-        Ok(view.map(|view| parse(&view, self.now())).transpose()?)
+        self.catch_up(key).await?;
+        let text = format!("select o.seq, o.view from oncehook_objects o where {IS_KEY} and o.view is not null");
+        self.parse_one(self.store().read(Statement::new(text, key_values(key))).await?.first(), parse)
+    }
+
+    /// Reads objects' views, each beside its `seq`. A damaged one is reported and left out.
+    pub(super) fn parse_all<'a, T>(
+        &self,
+        views: impl Iterator<Item = &'a (i64, String)>,
+        parse: impl Fn(&'a str, Timestamp) -> serde_json::Result<T>,
+    ) -> Vec<T> {
+        let (now, mut damaged) = (self.now(), Vec::new());
+        let parsed =
+            views.filter_map(|(seq, view)| parse(view, now).inspect_err(|_| damaged.push(*seq)).ok()).collect();
+        self.store().report(Damage::Object, damaged);
+        parsed
+    }
+
+    /// For the object that was asked for, whose damage is an error: it must not pass for one that holds nothing.
+    pub(super) fn parse_one<T>(
+        &self,
+        view: Option<&(i64, String)>,
+        parse: impl Fn(&str, Timestamp) -> serde_json::Result<T>,
+    ) -> Result<Option<T>> {
+        let damaged = || Error::data("this object's row is damaged: run `oncehook rebuild`");
+        view.map(|view| self.parse_all([view].into_iter(), &parse).pop().ok_or_else(damaged)).transpose()
     }
 }
 

@@ -1,22 +1,25 @@
-//! Folds objects again with no new event: when their time comes, when the catalog changes, or on request.
+//! Works the whole ledger out again from what is stored, and mends what is damaged.
 
-use oncehook_ledger::{Key, Kind, Recount};
+use std::collections::BTreeMap;
+
+use oncehook_ledger::{Input, Key, Kind, Objects, Reading, Recount};
 use serde::Serialize;
 
-use super::Ledger;
-use super::erase::PENDING;
-use super::objects::KEY;
-use super::write::{Entry, Folded};
-use crate::engine::Engine;
+use super::change::{Change, Folded};
+use super::objects::{IS_KEY, key_values};
+use super::{Ledger, catalog, read_event};
 use crate::error::Result;
-use crate::events::{SELECT_STORED, StoredEvent};
-use crate::store::{Sql, values};
+use crate::store::events::{Damage, SELECT_STORED};
+use crate::store::{Statement, each, sql, timestamp, values};
 
-/// Present while a refold after a change of rules is under way: the last `seq` that it has done.
-pub(super) const REFOLD_CURSOR: &str = "refold";
-/// Small enough that receiving does not notice the lock.
-const BATCH: i64 = 256;
 const PAYLOAD_BATCH: i64 = 64;
+/// How many links a recount reads at a time.
+const LINK_BATCH: i64 = 2000;
+/// How many of its newest events a damaged object is made from at first. The rebuild then reads the others.
+const EVENTS_TO_MEND_FROM: i64 = 1000;
+
+/// A link's target, kind, time and object.
+type LinkKey = (i64, i64, i64, i64);
 
 /// What [`Ledger::rebuild`] did.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -28,122 +31,144 @@ pub struct Rebuilt {
     pub objects: u64,
     /// Writes that changed a row. None, on a healthy ledger.
     pub changed: u64,
-}
-
-impl Engine {
-    /// One batch of objects whose time has come, one of a catalog change, and one unfinished erasure.
-    /// Says whether more is waiting.
-    pub(crate) async fn keep_ledger_up(&self) -> Result<bool> {
-        // With `exists`, Postgres would read a whole young table in the hope of an early match.
-        let text = format!(
-            "select (select wake_at from oncehook_objects where wake_at is not null order by wake_at limit 1),
-            exists (select 1 from oncehook_meta where key = ?1), exists (select 1 from oncehook_meta where {PENDING})"
-        );
-        let found = self.0.store.read::<(Option<i64>, bool, bool)>(&text, &values![REFOLD_CURSOR]).await?.pop();
-        let (wake_at, refolding, erasing) = found.unwrap_or_default();
-        let due = wake_at.is_some_and(|at| at <= self.0.store.clock().now_ms());
-        let woken = if due { self.write_ledger(async |engine, sql| engine.wake_due(&sql).await).await? } else { 0 };
-        if refolding {
-            self.write_ledger(async |engine, sql| engine.refold_next(&sql).await).await?;
-        }
-        let erased = erasing && Box::pin(self.finish_next_erasure()).await?;
-        Ok(woken > 0 || refolding || erased)
-    }
-
-    async fn wake_due(&self, sql: &Sql) -> Result<Folded> {
-        let text = format!("select {KEY} from oncehook_objects o where o.wake_at <= ?1 order by o.wake_at limit ?2");
-        self.fold(sql, Entry { refold: sql.query(&text, &values![sql.now_ms, BATCH]).await?, ..Entry::default() }).await
-    }
-
-    async fn refold_next(&self, sql: &Sql) -> Result<Folded> {
-        sql.lock().await?;
-        let Some(cursor) = sql.meta(REFOLD_CURSOR).await? else { return Ok(Folded::default()) };
-        let batch: Vec<(i64, Key)> = sql.query(&next_objects(), &values![cursor.parse().unwrap_or(0), BATCH]).await?;
-        match batch.last() {
-            Some((seq, _)) => sql.set_meta(REFOLD_CURSOR, &seq.to_string()).await?,
-            None => sql.execute("delete from oncehook_meta where key = ?1", &values![REFOLD_CURSOR]).await?,
-        }
-        self.fold(sql, Entry { refold: batch.into_iter().map(|(_, key)| key).collect(), ..Entry::default() }).await
-    }
-
-    async fn repair(&self, sql: &Sql, batch: Vec<(i64, Key)>) -> Result<Folded> {
-        let refold = batch.into_iter().map(|(_, key)| key).collect();
-        self.fold(sql, Entry { refold, repair: true, ..Entry::default() }).await
-    }
-
-    /// Counts the totals of the subjects among these objects afresh, from the objects that link to them.
-    async fn recount(&self, sql: &Sql, batch: Vec<(i64, Key)>) -> Result<Folded> {
-        sql.lock().await?;
-        let subjects = batch.into_iter().filter(|(_, key)| key.kind == Kind::Subject);
-        let mut recounts: std::collections::BTreeMap<_, _> =
-            subjects.map(|(seq, key)| (seq, Recount::new(key))).collect();
-        let text = "select l.target, o.state from oncehook_links l join oncehook_objects o on o.seq = l.object
-            where l.target {in}";
-        let targets: Vec<_> = recounts.keys().map(|seq| values![*seq]).collect();
-        for (subject, state) in sql.query_each::<(i64, Vec<u8>), 1>(text, &targets).await? {
-            recounts.entry(subject).and_modify(|recount| recount.add(&state));
-        }
-        let facts = recounts.into_values().map(Recount::into_fact).collect();
-        self.fold(sql, Entry { facts, ..Entry::default() }).await
-    }
-}
-
-fn next_objects() -> String {
-    format!("select o.seq, {KEY} from oncehook_objects o where o.seq > ?1 order by o.seq limit ?2")
+    /// Damaged objects that were made again from their payloads.
+    pub mended: u64,
+    /// Damaged objects whose payloads are gone. They give what they last gave, and can be mended after their next event.
+    pub still_damaged: u64,
+    /// Payloads that could not be read, and were left out.
+    pub damaged_payloads: u64,
 }
 
 impl Ledger {
-    /// Reads every kept payload again and refolds every object, in both modes, in batches that let receiving go on.
+    /// Refolds every object and reads every kept payload again, in both modes, in batches that let receiving go on.
     ///
     /// On a healthy ledger it changes nothing and sends no notice. It can be interrupted and run again.
     /// `progress` is told how much of how much is done.
     pub async fn rebuild(&self, mut progress: impl FnMut(u64, u64) + Send) -> Result<Rebuilt> {
-        let (engine, store) = (&self.engine, &self.engine.0.store);
-        engine.register().await?;
-        let setup = engine.0.books.stored(store).await?;
-        let text = "select (select coalesce(max(seq), 0) from oncehook_events), (select coalesce(max(seq), 0) from oncehook_objects)";
-        let (events, objects): (i64, i64) = store.read(text, &[]).await?.pop().unwrap_or_default();
-        let total = events + 2 * objects;
-        let mut report = |done: i64| progress(done.min(total) as u64, total as u64);
-        let mut rebuilt = Rebuilt::default();
-
-        let text = format!("{SELECT_STORED} where p.event > ?1 and p.event <= ?2 order by p.event limit ?3");
-        let mut cursor = 0;
-        while let batch @ [.., last] =
-            &store.scan::<StoredEvent>(&text, &values![cursor, events, PAYLOAD_BATCH]).await?[..]
-        {
-            cursor = last.seq;
-            let mut readings = Vec::new();
-            for stored in
-                batch.iter().filter(|stored| engine.0.inlets.get(&stored.source).is_none_or(|inlet| inlet.ledger))
-            {
-                readings.push((stored.seq, oncehook_ledger::read(&stored.unpack()?, &setup.subject_keys)));
-            }
-            rebuilt.events += readings.len() as u64;
-            let fold = async move |engine: Engine, sql: Sql| {
-                let entry = Entry::of_events(readings.iter().map(|(seq, reading)| (*seq, reading)).collect::<Vec<_>>());
-                engine.fold(&sql, entry).await
-            };
-            rebuilt.changed += engine.write_ledger(fold).await? as u64;
-            report(cursor);
-        }
+        catalog(&*self.deployment.reload().await?, self.mode)?;
+        let last = |table| format!("(select coalesce(max(seq), 0) from oncehook_{table})");
+        let ends = self.store().read(sql!(format!("select {}, {}", last("events"), last("objects")))).await?;
+        let ((events, objects), began_ms): ((i64, i64), _) =
+            (ends.first().copied().unwrap_or_default(), self.store().now_ms());
+        let mut report = |done: i64| progress(done as u64, (events + 2 * objects) as u64);
+        let (mut rebuilt, mut left) = (Rebuilt::default(), Vec::new());
 
         // Every link is repaired before any subject is counted, or a missing one would revoke what was paid for.
-        for (recount, done) in [(false, events), (true, events + objects)] {
-            let mut cursor = 0;
-            loop {
-                let batch: Vec<(i64, Key)> = store.scan(&next_objects(), &values![cursor, BATCH]).await?;
-                let Some((last, _)) = batch.last() else { break };
-                cursor = *last;
-                rebuilt.objects += if recount { 0 } else { batch.len() as u64 };
-                let fold = async move |engine: Engine, sql: Sql| match recount {
-                    false => engine.repair(&sql, batch).await,
-                    true => engine.recount(&sql, batch).await,
-                };
-                rebuilt.changed += engine.write_ledger(fold).await? as u64;
-                report(done + cursor.min(objects));
+        let mut after = 0;
+        while let (keys, Some(last)) = self.objects_after(after).await? {
+            rebuilt.objects += keys.len() as u64;
+            let folded = self.refold(keys.clone(), true).await?;
+            rebuilt.changed += folded.changed as u64;
+            for key in folded.damaged.into_iter().filter(|key| key.kind != Kind::Subject && keys.contains(key)) {
+                match self.mend(&key).await? {
+                    None => rebuilt.mended += 1,
+                    seq => left.extend(seq),
+                }
             }
+            after = last;
+            report(after.min(objects));
         }
+        after = 0;
+        while let (read, Some(last)) = self.read_again(after, events, false).await? {
+            rebuilt.events += read.events;
+            rebuilt.changed += read.changed;
+            rebuilt.damaged_payloads += read.damaged_payloads;
+            after = last;
+            report(objects + after);
+        }
+        after = 0;
+        while let (keys, Some(last)) = self.objects_after(after).await? {
+            rebuilt.changed += self.recount(keys).await?.changed as u64;
+            after = last;
+            report(objects + events + after.min(objects));
+        }
+
+        let forget = sql!("delete from oncehook_damage where found_at <= ?1", self.store().now_ms().max(began_ms));
+        rebuilt.still_damaged = left.len() as u64;
+        self.store().commit([forget, Damage::Object.record(left, began_ms)]).await?;
         Ok(rebuilt)
+    }
+
+    /// Folds the next batch of payloads, up to the event `last`. Also gives the `seq` of the batch's last event.
+    pub(super) async fn read_again(&self, after: i64, last: i64, quiet: bool) -> Result<(Rebuilt, Option<i64>)> {
+        let text = format!("{SELECT_STORED} where p.seq > ?1 and p.seq <= ?2 order by p.seq limit {PAYLOAD_BATCH}");
+        let (stored, setup) =
+            (self.store().stored_events(sql!(text, after, last)).await?, self.deployment.join().await?);
+        let read =
+            |(seq, event): &(i64, Option<_>)| Some((*seq, read_event(&self.deployment, &setup, event.as_ref()?)?));
+        let readings: Vec<(i64, Reading)> = stored.iter().filter_map(read).collect();
+        let (events, ids) = (readings.len() as u64, Change::foresee(readings.iter().map(|(_, reading)| reading)));
+        let fold = async move |mut change: Change| {
+            let readings: Vec<_> = readings.iter().map(|(seq, reading)| (*seq, reading)).collect();
+            change.fold_events(&readings, quiet).await.map(|folded| (change, folded.changed as u64))
+        };
+        let (changed, damaged_payloads) =
+            (self.change(ids, fold).await?, stored.iter().filter(|(_, event)| event.is_none()).count() as u64);
+        Ok((Rebuilt { events, changed, damaged_payloads, ..Rebuilt::default() }, stored.last().map(|(seq, _)| *seq)))
+    }
+
+    /// Makes a damaged object again, as it was when the damage was found. What has happened to it since is then still
+    /// news. Gives its `seq` if it cannot be done.
+    async fn mend(&self, key: &Key) -> Result<Option<i64>> {
+        let (setup, mut facts) = (self.deployment.setup(), [Vec::new(), Vec::new()]);
+        for (facts, comparison) in facts.iter_mut().zip(["<", ">="]) {
+            let text = format!(
+                "{SELECT_STORED} where p.seq in (
+                    select m.event from oncehook_objects o cross join oncehook_damage d cross join oncehook_mentions m
+                        cross join oncehook_events e
+                    where {IS_KEY} and d.what = '{}' and d.seq = o.seq and m.object = o.seq and e.seq = m.event
+                        and e.received_at {comparison} d.found_at order by m.event desc limit {EVENTS_TO_MEND_FROM})",
+                Damage::Object.name()
+            );
+            let events = self.store().stored_events(Statement::new(text, key_values(key))).await?;
+            let readings = events.into_iter().filter_map(|(_, event)| read_event(&self.deployment, &setup, &event?));
+            facts.extend(readings.flat_map(|reading| reading.facts));
+        }
+        let (ids, key) = (vec![key.id.clone()], key.clone());
+        let mend = async move |mut change: Change| {
+            let (setup, now) = (change.commit.setup.clone(), timestamp(change.commit.now_ms));
+            let related = change.remains(&key).await?.related;
+            let (seq, rules) = (change.rows.found[&key].seq, &catalog(&setup, key.mode)?.rules);
+            let Some(changes) = oncehook_ledger::mend(&mut change, rules, now, &key, facts).await? else {
+                return Ok((change, Some(seq)));
+            };
+            // Its state no longer tells which links it had.
+            let unlink = "delete from oncehook_links where (target, kind, object) in (select seq, r.column2, r.column3
+                from @table cross join oncehook_objects where id = r.column1)";
+            change.commit.changes.add(each(unlink, related.into_iter().map(|id| values![id, key.kind.code(), seq])));
+            change.save(changes, &[]).await.map(|_| (change, None))
+        };
+        self.change(ids, mend).await
+    }
+
+    /// Counts the totals of the subjects among these objects afresh, from the objects that link to them.
+    async fn recount(&self, mut subjects: Vec<Key>) -> Result<Folded> {
+        subjects.retain(|key| key.kind == Kind::Subject);
+        let ids = subjects.iter().map(|key| key.id.clone()).collect();
+        let recount = async move |mut change: Change| {
+            // A subject is read before its links, so a purchase that commits in between fails the guard.
+            change.load(&subjects).await?;
+            let numbered = subjects.into_iter().map(|key| (change.rows.found[&key].seq, Recount::new(key)));
+            let mut recounts: BTreeMap<i64, Recount> = numbered.collect();
+            let text = format!(
+                "select l.target, l.kind, l.created_at, l.object, o.state from oncehook_links l cross join oncehook_objects o
+                where o.seq = l.object and (l.target, l.kind, l.created_at, l.object) > (?1, ?2, ?3, ?4) and l.target <= ?5
+                order by l.target, l.kind, l.created_at, l.object limit {LINK_BATCH}"
+            );
+            let (mut after, last) =
+                (recounts.keys().next().map(|first| (*first, 0, 0, 0)), recounts.keys().last().copied());
+            while let Some((target, kind, created_at, object)) = after {
+                let query = sql!(text.clone(), target, kind, created_at, object, last);
+                let links: Vec<(LinkKey, Vec<u8>)> = change.commit.transaction.read(query).await?;
+                after = links.last().map(|(link, _)| *link).filter(|_| links.len() as i64 == LINK_BATCH);
+                links
+                    .iter()
+                    .for_each(|((target, ..), state)| _ = recounts.entry(*target).and_modify(|of| of.add(state)));
+            }
+            let facts = recounts.into_values().filter_map(Recount::into_fact).collect();
+            let changes = change.fold(Input { facts, ..Input::default() }).await?;
+            change.save(changes, &[]).await.map(|folded| (change, folded))
+        };
+        self.change(ids, recount).await
     }
 }

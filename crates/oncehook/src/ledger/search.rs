@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use oncehook_ledger::{Key, Kind};
 
-use super::Ledger;
-use super::objects::{IS_KEY, KEY, key_values};
-use crate::engine::Engine;
+use super::objects::{IS_KEY, KEY, KNOWN, key_values};
+use super::{Ledger, read_event};
 use crate::error::Result;
-use crate::events::{EventRecord, IS_EVENT, LoggedEvent, SELECT_LOGGED, SELECT_STORED, StoredEvent};
-use crate::page::{Page, Window};
-use crate::store::values;
+use crate::jobs::EventRecord;
+use crate::jobs::events::{LoggedEvent, SELECT_LOGGED};
+use crate::store::events::{IS_EVENT, SELECT_STORED};
+use crate::store::{Page, Statement, Window, each, sql, values};
 
 const PAGE: u32 = 50;
 /// Larger payloads, as stored, are not read for their time and objects: a page holds many.
@@ -51,35 +51,30 @@ impl Ledger {
     ) -> Result<Page<Happening>> {
         let (key, text) =
             (self.key(kind, provider, id)?, format!("select o.seq from oncehook_objects o where {IS_KEY}"));
-        let roots = self.engine.0.store.read(&text, &key_values(&key)).await?;
-        self.engine.events_about(roots, Vec::new(), cursor).await
+        let roots = self.store().read(Statement::new(text, key_values(&key))).await?;
+        self.events_about(roots, Vec::new(), cursor).await
     }
-}
 
-impl Engine {
-    /// Looks for an exact id: an event's, a subject's, or that of a provider's customer, purchase, invoice and so on.
-    pub async fn search(&self, id: &str, cursor: Option<&str>) -> Result<Matches> {
-        let named = self.0.store.read("select seq from oncehook_events where id = ?1", &values![id]).await?;
-        let text = format!("select o.seq, {KEY} from oncehook_objects o where o.id = ?1");
+    pub(crate) async fn search(&self, id: &str, cursor: Option<&str>) -> Result<Matches> {
+        let named = self.store().read(sql!("select seq from oncehook_events where id = ?1", id)).await?;
+        let text = format!("select o.seq, {KEY} from oncehook_objects o where o.id = ?1 and {}", *KNOWN);
         let (mut roots, objects): (Vec<i64>, Vec<Key>) =
-            self.0.store.read::<(i64, Key)>(&text, &values![id]).await?.into_iter().unzip();
+            self.store().read::<(i64, Key)>(sql!(text, id)).await?.into_iter().unzip();
 
         // A purchase that names its own subject is not linked to its customer, but an invoice names both.
         if objects.iter().any(|key| key.kind == Kind::Customer) {
             let newest = self.events_about(roots.clone(), Vec::new(), None).await?.data;
             let purchases = newest.iter().flat_map(|happening| &happening.objects);
             let purchases: BTreeSet<_> = purchases.filter(|key| key.kind <= Kind::Order).collect();
-            let text = "select seq from oncehook_objects where (id, kind, provider, mode) {in}";
-            let keys: Vec<_> = purchases.into_iter().map(key_values).collect();
-            roots.extend(self.0.store.scan_each::<i64, 4>(text, &keys).await?);
+            let text = "select seq from oncehook_objects where (id, kind, provider, mode) @in";
+            roots.extend(self.store().scan::<i64>(each(text, purchases.into_iter().map(key_values))).await?);
         }
         Ok(Matches { objects, events: self.events_about(roots, named, cursor).await? })
     }
 
-    /// One event, with what the ledger reads in it.
-    pub async fn happening(&self, source: &str, id: &str) -> Result<Option<Happening>> {
-        let text = &format!("select e.seq from oncehook_events e where {IS_EVENT}");
-        Ok(self.happenings(&self.0.store.read(text, &values![source, id]).await?).await?.pop())
+    pub(crate) async fn happening(&self, source: &str, id: &str) -> Result<Option<Happening>> {
+        let text = format!("select e.seq from oncehook_events e where {IS_EVENT}");
+        Ok(self.happenings(&self.store().read(sql!(text, source, id)).await?).await?.pop())
     }
 
     async fn events_about(
@@ -90,16 +85,16 @@ impl Engine {
     ) -> Result<Page<Happening>> {
         let window = Window::<1>::new(Some(PAGE), cursor)?;
         let objects = self.with_belongings(roots).await?;
-        let rows: Vec<_> = objects.into_iter().map(|object| values![object, window.before[0]]).collect();
+        let rows = objects.into_iter().map(|object| values![object, window.before[0]]);
         // A page's worth from each object, by a range: the two databases share no way to limit each row of a join.
         let text = format!(
-            "select m.event from {{table}} cross join oncehook_mentions m
+            "select m.event from @table cross join oncehook_mentions m
             where m.object = r.column1 and m.event < r.column2 and m.event >= coalesce((
                 select event from oncehook_mentions where object = r.column1 and event < r.column2
                 order by event desc limit 1 offset {PAGE}), 0)"
         );
         events.retain(|event| *event < window.before[0]);
-        events.extend(self.0.store.scan_each::<i64, 2>(&text, &rows).await?);
+        events.extend(self.store().scan::<i64>(each(text, rows)).await?);
         events.sort_unstable_by(|a, b| b.cmp(a));
         events.dedup();
         let next_cursor = window.cut(&mut events, |event| [*event]);
@@ -118,27 +113,27 @@ impl Engine {
             (Kind::Subscription.code()..=Kind::Transfer.code()).map(newest).collect::<Vec<_>>().join(" union all ");
         let mut linked = BTreeSet::<(i64, i64)>::new();
         for root in &roots {
-            linked.extend(self.0.store.read::<(i64, i64)>(&text, &values![*root]).await?);
+            linked.extend(self.store().read::<(i64, i64)>(sql!(text.clone(), *root)).await?);
         }
         let orders = linked.iter().filter(|(_, kind)| *kind == Kind::Order.code());
-        let orders: Vec<_> = orders.map(|(order, _)| values![*order]).collect();
-        let sessions = self.0.store.scan_each("select object from oncehook_links where target {in}", &orders).await?;
+        let sessions =
+            each("select object from oncehook_links where target @in", orders.map(|(order, _)| values![*order]));
+        let sessions = self.store().scan(sessions).await?;
         Ok(linked.into_iter().map(|(object, _)| object).chain(sessions).chain(roots).collect())
     }
 
     /// Last stored first.
     async fn happenings(&self, events: &[i64]) -> Result<Vec<Happening>> {
-        let seqs: Vec<_> = events.iter().map(|event| values![*event]).collect();
-        let text = format!("{SELECT_STORED} where p.event {{in}} and length(p.body) <= {LARGEST_READ_BYTES}");
-        let mut readings = HashMap::new();
-        for stored in self.0.store.scan_each::<StoredEvent, 1>(&text, &seqs).await? {
-            readings.extend(self.read_facts(&stored.unpack()?).await?.map(|reading| (stored.seq, reading)));
-        }
-        let text = format!("{SELECT_LOGGED} where e.seq {{in}}");
-        let mut rows: Vec<LoggedEvent> = self.0.store.scan_each(&text, &seqs).await?;
+        let (seqs, setup) = (|| events.iter().map(|event| values![*event]), self.deployment.join_to_read().await?);
+        let text = format!("{SELECT_STORED} where p.seq @in and length(p.body) <= {LARGEST_READ_BYTES}");
+        let stored = self.store().stored_events(each(text, seqs())).await?.into_iter();
+        let mut readings: HashMap<_, _> =
+            stored.filter_map(|(seq, event)| Some((seq, read_event(&self.deployment, &setup, &event?)?))).collect();
+        let mut rows: Vec<LoggedEvent> =
+            self.store().scan(each(format!("{SELECT_LOGGED} where e.seq @in"), seqs())).await?;
         rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.seq));
         let readings: Vec<_> = rows.iter().map(|row| readings.remove(&row.seq).unwrap_or_default()).collect();
-        let records = self.event_records(rows).await?.into_iter().zip(readings);
+        let records = self.deployment.jobs.event_records(rows).await?.into_iter().zip(readings);
         Ok(records
             .map(|(event, reading)| Happening { event, occurred_at: reading.occurred_at, objects: reading.mentions })
             .collect())

@@ -1,7 +1,7 @@
 //! Reads a billing provider's API: single objects, lists and past events.
 //!
 //! An [`Api`] keeps well under the provider's rate limit, tries again where that can help, and turns what it reads
-//! into the ledger's [`Fact`]s. It stores nothing. What to ask, and what the answers mean, comes from the provider's
+//! into the ledger's [`Fact`]s. It stores nothing by itself. What to ask, and what the answers mean, comes from the provider's
 //! [descriptor](crate::ledger::providers).
 //!
 //! ```no_run
@@ -28,6 +28,7 @@ mod client;
 mod error;
 mod list;
 mod pace;
+mod refetch;
 
 use jiff::{SignedDuration, Timestamp};
 use oncehook_core::Mode;
@@ -40,6 +41,7 @@ use tokio::sync::OnceCell;
 use self::client::Client;
 pub use self::error::{ErrorResponse, NotFetched, RemoteError};
 pub use self::list::{Item, ItemPage, List};
+pub(crate) use self::refetch::Refetcher;
 
 /// The most pages of one object's own items. The ledger reads 250 items at most.
 const MAX_INNER_PAGES: u32 = 10;

@@ -3,12 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::timestamp;
-use crate::engine::{Engine, HOUR_MS, MINUTE_MS};
+use super::Reporter;
 use crate::error::Result;
-use crate::store::values;
+use crate::store::{HOUR_MS, MINUTE_MS, sql, timestamp};
 
-/// How far back [`Engine::activity`] looks.
+/// How far back [`Engine::activity`](crate::Engine::activity) looks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Span {
@@ -52,12 +51,11 @@ pub struct Bucket {
     pub failed: i64,
 }
 
-impl Engine {
-    /// What happened over a span, oldest first. The last bucket is still filling.
+impl Reporter<'_> {
     pub async fn activity(&self, span: Span) -> Result<Vec<Bucket>> {
-        self.flush_counts_briefly().await;
+        self.0.jobs.counts.flush_briefly().await;
         let (length, step) = span.buckets();
-        let first = self.0.store.clock().now_ms() / step + 1 - length;
+        let first = self.store().now_ms() / step + 1 - length;
         let mut buckets: Vec<_> =
             (first..first + length).map(|at| Bucket { at: timestamp(at * step), ..Bucket::default() }).collect();
 
@@ -69,8 +67,7 @@ impl Engine {
             "select max(last_at), {} from oncehook_counts where minute between ?1 and ?2 group by minute",
             sums.join(", ")
         );
-        let rows: Vec<(i64, i64, i64, i64, i64)> =
-            self.0.store.scan(&text, &values![from.min(to), from.max(to)]).await?;
+        let rows: Vec<(i64, i64, i64, i64, i64)> = self.store().scan(sql!(text, from.min(to), from.max(to))).await?;
         for (at, accepted, duplicate, refused, failed) in rows {
             if let Some(bucket) = usize::try_from(at / step - first).ok().and_then(|index| buckets.get_mut(index)) {
                 bucket.accepted += accepted;

@@ -1,8 +1,10 @@
 //! How things stand: what arrives, what is owed, what needs a look, and what to do about it.
 //!
-//! Everything is read from the store, so it covers all instances, and an [attached](Engine::attach) engine sees it too.
+//! Everything is read from the store, so it covers all instances, and an [attached](crate::Engine::attach) engine sees
+//! it too.
 
 mod activity;
+mod health;
 mod problems;
 #[cfg(feature = "ledger")]
 mod purchases;
@@ -11,15 +13,17 @@ mod sources;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use futures_util::future::try_join4;
+use futures_util::future::try_join5;
 use jiff::Timestamp;
 use oncehook_core::Mode;
 use serde::Serialize;
 
 pub use self::activity::{Bucket, Span};
-use crate::engine::Engine;
+use crate::deployment::Deployment;
 use crate::error::Result;
+use crate::store::{Store, timestamp};
 
 /// Counting stops here, so that a report takes no longer on a bad day.
 const COUNT_LIMIT: i64 = 1000;
@@ -39,7 +43,7 @@ reported! {
     pub struct Report {
         /// When it was made.
         pub at: Timestamp,
-        /// Whose purchases `ledger` counts. All else covers both modes.
+        /// Whose purchases and jobs it counts. Sources and their events cover both modes.
         #[cfg_attr(feature = "openapi", schema(value_type = String))]
         pub mode: Mode,
         /// What needs a look, worst first.
@@ -110,6 +114,8 @@ reported! {
         pub oldest_at: Option<Timestamp>,
         /// When the next job is due. A time long past means that no worker keeps up.
         pub due_at: Option<Timestamp>,
+        /// No running deployment has it, so its jobs must be moved or dropped.
+        pub unserved: bool,
         /// The error of the newest job that is failing or dead.
         pub last_error: Option<String>,
     }
@@ -139,8 +145,8 @@ reported! {
 
     /// Something that needs a look.
     pub struct Problem {
-        /// For programs: `refused`, `silent`, `secret_silent`, `dead_jobs`, `failing_jobs`, `stalled`, `warnings`,
-        /// `held`, `unowned_orders`, `unowned_subscriptions`, `unmatched`, `flagged` or `stale`.
+        /// For programs: `refused`, `silent`, `secret_silent`, `dead_jobs`, `failing_jobs`, `stalled`, `unserved`,
+        /// `read_only`, `damaged`, `warnings`, `held`, `unowned_orders`, `unowned_subscriptions`, `unmatched`, `flagged` or `stale`.
         pub code: &'static str,
         /// How bad it is.
         pub severity: Severity,
@@ -204,31 +210,31 @@ fn count(rows: &str, limit: i64) -> String {
     format!("(select count(*) from (select 1 from {rows} limit {}) counted)", limit + 1)
 }
 
-impl Engine {
-    /// How things stand. It takes about as long with millions of events as with none.
-    pub async fn status(&self) -> Result<Report> {
-        self.status_in(self.mode()).await
+pub(crate) struct Reporter<'a>(pub &'a Arc<Deployment>);
+
+impl Reporter<'_> {
+    fn store(&self) -> &Store {
+        self.0.store()
     }
 
-    /// Like [`status`](Self::status), but for the purchases of this mode.
-    pub async fn status_in(&self, mode: Mode) -> Result<Report> {
-        self.flush_counts_briefly().await;
-        let (at, inlets) = (self.0.store.clock().now(), self.all_inlets().await?);
-        #[cfg(feature = "ledger")]
+    pub async fn report(&self, mode: Mode) -> Result<Report> {
+        self.0.jobs.counts.flush_briefly().await;
+        let (setup, at) = (self.0.reload().await?, timestamp(self.store().measure_time().await?));
+        let sources = setup.current_sources(mode);
         let purchases = async {
-            if !inlets.values().any(|inlet| inlet.ledger) {
-                return Ok((None, Vec::new()));
+            #[cfg(feature = "ledger")]
+            if setup.catalog(mode).is_some() {
+                return self.purchase_report(mode, at).await.map(|(report, problems)| (Some(report), problems));
             }
-            self.purchase_report(mode, at).await.map(|(report, problems)| (Some(report), problems))
+            Ok((None, Vec::new()))
         };
-        #[cfg(not(feature = "ledger"))]
-        let purchases = async { Ok((None, Vec::new())) };
-        let (sources, queues, (warnings, unread), (ledger, mut problems)) =
-            try_join4(self.source_reports(&inlets, at), self.queue_reports(&inlets), self.warnings(at), purchases)
-                .await?;
+        let (sources, queues) = (self.source_reports(&sources, at), self.queue_reports(&setup, mode));
+        let (sources, queues, (warnings, unread), health, (ledger, mut problems)) =
+            try_join5(sources, queues, self.warnings(at), self.health(), purchases).await?;
 
+        problems.extend(health);
         problems.extend(sources.iter().flat_map(|source| problems::of_source(source, at)));
-        problems.extend(queues.iter().flat_map(|queue| problems::of_queue(queue, at)));
+        problems.extend(queues.iter().flat_map(|queue| problems::of_queue(queue, mode, at)));
         problems.extend(unread);
         problems.sort_by_key(|problem| problem.severity);
         Ok(Report { at, mode, problems, sources, queues, warnings, ledger })

@@ -1,6 +1,7 @@
 //! Judges the figures: what is wrong, and what to run next.
 
 use jiff::{SignedDuration, Timestamp};
+use oncehook_core::Mode;
 
 use super::{Count, Problem, QueueReport, Severity, SourceReport, Tally};
 
@@ -33,11 +34,11 @@ pub(super) fn of_source(source: &SourceReport, now: Timestamp) -> Vec<Problem> {
     };
     if let Some(days) = silent_days(last.at) {
         let message = format!("{name} has received nothing for {days} days. Check its endpoint at the provider.");
-        let command = match &*source.provider {
-            "stripe" => format!("oncehook backfill {name} --since {}d", days + 1),
-            "lemonsqueezy" => format!("oncehook sync {name}"),
-            _ => DOCTOR.into(),
-        };
+        let command = DOCTOR.to_owned();
+        #[cfg(feature = "ledger")]
+        let command = oncehook_ledger::providers::find(&source.provider)
+            .and_then(|provider| provider.recovery_command(name, days + 1))
+            .unwrap_or(command);
         problems.push(problem("silent", Severity::Warning, name, message, command));
         return problems;
     }
@@ -74,15 +75,28 @@ fn of_refusals(source: &SourceReport, reason: &str, tally: &Tally) -> Problem {
     problem("refused", severity, &source.name, message, DOCTOR)
 }
 
-pub(super) fn of_queue(queue: &QueueReport, now: Timestamp) -> Vec<Problem> {
+pub(super) fn of_queue(queue: &QueueReport, mode: Mode, now: Timestamp) -> Vec<Problem> {
     let (name, mut problems) = (&queue.name, Vec::new());
+    if queue.unserved {
+        let owed = Count { count: queue.waiting.count + queue.dead.count, more: queue.waiting.more || queue.dead.more };
+        let message = format!(
+            "Nobody serves {name}, which has {}. Start its worker, move them to the queue that replaced it, or drop \
+            them with `oncehook queues drop`.",
+            counted(owed, "job", "jobs")
+        );
+        let command = format!("oncehook queues move {} destination:NAME --mode {}", pastable(name), mode.as_str());
+        return vec![problem("unserved", Severity::Error, name, message, command)];
+    }
     if queue.dead.count > 0 {
         let jobs = counted(queue.dead, "job whose", "jobs whose");
         let message = format!("{name} has {jobs} attempts are used up. Fix the cause, then replay.");
         problems.push(problem("dead_jobs", Severity::Error, name, message, "oncehook replay --failed"));
     }
     if let Some(late) = queue.due_at.map(|due_at| now.duration_since(due_at)).filter(|late| *late > STALL) {
-        let message = format!("{name} is {} minutes behind. Check that a server or worker runs it.", late.as_mins());
+        let message = format!(
+            "{name} is {} minutes behind. Check that a server or worker runs it; if none will, see `oncehook queues`.",
+            late.as_mins()
+        );
         problems.push(problem("stalled", Severity::Error, name, message, DOCTOR));
     }
     if queue.failing.count > 0 {

@@ -2,27 +2,34 @@
 
 use jiff::Timestamp;
 use oncehook_core::Mode;
+use oncehook_ledger::{Attention, Kind, providers};
 
 use super::problems::{counted, pastable};
-use super::{COUNT_LIMIT, Count, LedgerReport, Problem, Severity, count};
-use crate::engine::Engine;
+use super::{COUNT_LIMIT, Count, LedgerReport, Problem, Reporter, Severity, count};
 use crate::error::{Error, Result};
-use crate::store::values;
+use crate::store::sql;
 
-const HELD: &str = "oncehook_objects where kind = 2 and mode = ?1 and status = 'held' order by created_at desc";
-const UNMATCHED: &str = "oncehook_objects where mode = ?1 and attention = 1";
-const FLAGGED: &str = "oncehook_objects where refetch_at <= ?2 and mode || '' = ?1";
-/// The providers that `sync` reads.
-const FETCHABLE: &str = "('stripe', 'lemonsqueezy')";
+const SUBSCRIPTION: i64 = Kind::Subscription as i64;
+const ORDER: i64 = Kind::Order as i64;
+const UNMATCHED: i64 = Attention::Unmatched as i64;
+
+/// The flagged objects of the providers that `sync` reads, or of the others.
+fn flagged(fetchable: bool) -> String {
+    let names = providers::ALL.iter().filter(|provider| provider.api.is_some() == fetchable);
+    let names = names.map(|provider| provider.name).collect::<Vec<_>>().join("', '");
+    format!(
+        "oncehook_objects where mode = ?1 and provider in ('{names}') and refetch_queued in (0, 1) and refetch_at <= ?2"
+    )
+}
 
 /// How many there are, and the id of one that somebody has paid for.
 type Found = (i64, Option<String>);
 
-impl Engine {
+impl Reporter<'_> {
     pub(super) async fn purchase_report(&self, mode: Mode, now: Timestamp) -> Result<(LedgerReport, Vec<Problem>)> {
         let any = |rows: &str| format!("{}, (select id from {rows} limit 1)", count(rows, COUNT_LIMIT));
         // An abandoned checkout or an ended subscription that has no owner is no problem.
-        let unowned = |kind: u8, paid: &str| {
+        let unowned = |kind: i64, paid: &str| {
             let rows =
                 format!("oncehook_objects where kind = {kind} and mode = ?1 and unowned = 1 order by created_at desc");
             let newest = format!("(select id, status, view from {rows} limit 100) newest");
@@ -30,14 +37,16 @@ impl Engine {
         };
         let text = format!(
             "select {}, {}, {}, {}, {}, {}",
-            any(HELD),
-            unowned(2, "status = 'paid'"),
-            unowned(1, r#"view like '%"access":true%'"#),
-            any(UNMATCHED),
-            any(&format!("{FLAGGED} and provider in {FETCHABLE} order by refetch_at")),
-            any(&format!("{FLAGGED} and provider not in {FETCHABLE} order by refetch_at")),
+            any(&format!(
+                "oncehook_objects where kind = {ORDER} and mode = ?1 and status = 'held' order by created_at desc"
+            )),
+            unowned(ORDER, "status = 'paid'"),
+            unowned(SUBSCRIPTION, r#"view like '%"access":true%'"#),
+            any(&format!("oncehook_objects where mode = ?1 and attention = {UNMATCHED}")),
+            any(&flagged(true)),
+            any(&flagged(false)),
         );
-        let found = self.0.store.scan(&text, &values![mode, now.as_millisecond()]).await?.pop();
+        let found = self.store().scan(sql!(text, mode, now.as_millisecond())).await?.pop();
         let found: (Found, Found, Found, Found, Found, Found) =
             found.ok_or_else(|| Error::data("a count gave no row"))?;
 

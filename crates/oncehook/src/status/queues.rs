@@ -2,24 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{COUNT_LIMIT, Count, QueueReport, count};
-use crate::clock::timestamp;
-use crate::engine::{Engine, Inlet};
+use oncehook_core::Mode;
+
+use super::{COUNT_LIMIT, Count, QueueReport, Reporter, count};
+use crate::deployment::{Setup, other};
 use crate::error::Result;
-use crate::store::{row, values};
+use crate::jobs::{BEHIND, DEAD, JobMode, READY, queue};
+use crate::store::{each, row, timestamp, values};
 
 /// A backlog is worth counting further than the rest: its trend is what an operator watches.
 const BACKLOG_LIMIT: i64 = 10_000;
 
-/// Hops from name to name in the index, where `distinct` would read every job.
-const NAMES: &str = "with recursive names (name) as (
-        select min(queue) from oncehook_jobs
-        union all select (select min(queue) from oncehook_jobs where queue > name) from names where name is not null
-    ) select name from names where name is not null limit 200";
-
 row! {
+    /// The jobs of one queue and mode.
     struct Counted {
         name: String,
+        mode: JobMode,
         ready: i64,
         behind: i64,
         failing: i64,
@@ -30,45 +28,67 @@ row! {
     }
 }
 
-impl Engine {
-    /// The names of the queues that have jobs, up to 200.
-    pub async fn queue_names(&self) -> Result<Vec<String>> {
-        self.0.store.scan(NAMES, &[]).await
-    }
+fn query() -> String {
+    // With `stage =`, Postgres may seek a queue's first or last job by walking all jobs in the order of `seq`.
+    let jobs = |stage| {
+        format!("oncehook_jobs where queue = r.column1 and mode = r.column2 and stage between {stage} and {stage}")
+    };
+    let by_time = |stage| format!("{} order by stage, ready_at", jobs(stage));
+    let failed = |stage, way| format!("{} and error is not null order by stage {way}, seq {way}", jobs(stage));
+    // A job that has never failed is due in the order queued, so the oldest is among the first due or failed.
+    format!(
+        "select r.column1, r.column2, {}, {}, {}, {},
+            (select min(created_at) from (select created_at from {ready} limit 100) first),
+            (select created_at from {failing} limit 1), (select ready_at from {ready} limit 1),
+            (select error from {last_failing} limit 1), (select error from {last_dead} limit 1)
+        from @table",
+        count(&by_time(READY), BACKLOG_LIMIT),
+        count(&by_time(BEHIND), BACKLOG_LIMIT),
+        count(&failed(READY, "asc"), COUNT_LIMIT),
+        count(&by_time(DEAD), COUNT_LIMIT),
+        ready = by_time(READY),
+        failing = failed(READY, "asc"),
+        last_failing = failed(READY, "desc"),
+        last_dead = failed(DEAD, "desc"),
+    )
+}
 
-    pub(super) async fn queue_reports(&self, inlets: &BTreeMap<String, Inlet>) -> Result<Vec<QueueReport>> {
-        let routed = inlets.values().flat_map(|inlet| &inlet.routes).map(|route| route.queue.clone());
-        let names: BTreeSet<String> = routed.chain(self.queue_names().await?).collect();
-        // With `state =`, Postgres may seek a queue's first or last job by walking all jobs in the order of `seq`.
-        let jobs = |state: u8| format!("oncehook_jobs where queue = r.column1 and state between {state} and {state}");
-        let by_due = |state| format!("{} order by state, due_at", jobs(state));
-        let failed = |state, way| format!("{} and error is not null order by state {way}, seq {way}", jobs(state));
-        // A job that has never failed is due in the order queued, so the oldest is among the first due or failed.
-        let text = format!(
-            "select r.column1, {}, {}, {}, {},
-                (select min(created_at) from (select created_at from {ready} limit 100) first),
-                (select created_at from {failing} limit 1), (select due_at from {ready} limit 1),
-                (select error from {last_failing} limit 1), (select error from {last_dead} limit 1)
-            from {{table}}",
-            count(&by_due(0), BACKLOG_LIMIT),
-            count(&by_due(1), BACKLOG_LIMIT),
-            count(&failed(0, "asc"), COUNT_LIMIT),
-            count(&by_due(2), COUNT_LIMIT),
-            ready = by_due(0),
-            failing = failed(0, "asc"),
-            last_failing = failed(0, "desc"),
-            last_dead = failed(2, "desc"),
-        );
-        let names: Vec<_> = names.iter().map(|name| values![name]).collect();
-        let report = |row: Counted| QueueReport {
-            name: row.name,
-            waiting: Count::up_to(BACKLOG_LIMIT, row.ready + row.behind),
-            failing: Count::up_to(COUNT_LIMIT, row.failing),
-            dead: Count::up_to(COUNT_LIMIT, row.dead),
-            oldest_at: row.oldest.0.into_iter().chain(row.oldest.1).min().map(timestamp),
-            due_at: row.due_at.map(timestamp),
-            last_error: row.errors.0.or(row.errors.1),
+impl Reporter<'_> {
+    pub(super) async fn queue_reports(&self, setup: &Setup, mode: Mode) -> Result<Vec<QueueReport>> {
+        let routes = setup.of(mode).into_iter().flat_map(|setup| setup.routes());
+        let routed: BTreeSet<String> =
+            routes.filter(|route| route.retired_at.is_none()).map(|route| route.queue.clone()).collect();
+        let with_jobs = self.0.jobs.queue_names().await?;
+        let names: BTreeSet<&str> = routed.iter().chain(&with_jobs).map(String::as_str).collect();
+        let rows = names.iter().flat_map(|name| [mode.into(), JobMode::Both].map(|mode: JobMode| values![*name, mode]));
+        let mut queues = BTreeMap::<String, Vec<Counted>>::new();
+        for row in self.store().scan::<Counted>(each(query(), rows)).await? {
+            queues.entry(row.name.clone()).or_default().push(row);
+        }
+        let names = Vec::from_iter(names);
+        let served = [self.0.served(setup, mode, &names).await?, self.0.served(setup, other(mode), &names).await?];
+
+        let report = |(name, rows): (String, Vec<Counted>)| {
+            let sum = |limit, of: fn(&Counted) -> i64| Count::up_to(limit, rows.iter().map(of).sum());
+            let is_unserved = |row: &Counted| {
+                let modes = if row.mode == JobMode::Both { &served[..] } else { &served[..1] };
+                row.ready + row.behind + row.dead > 0 && modes.iter().all(|served| served.get(&name) == Some(&false))
+            };
+            QueueReport {
+                waiting: sum(BACKLOG_LIMIT, |row| row.ready + row.behind),
+                failing: sum(COUNT_LIMIT, |row| row.failing),
+                dead: sum(COUNT_LIMIT, |row| row.dead),
+                oldest_at: rows.iter().flat_map(|row| [row.oldest.0, row.oldest.1]).flatten().min().map(timestamp),
+                due_at: rows.iter().filter_map(|row| row.due_at).min().map(timestamp),
+                unserved: rows.iter().any(is_unserved),
+                last_error: rows.iter().find_map(|row| row.errors.0.clone().or(row.errors.1.clone())),
+                name,
+            }
         };
-        Ok(self.0.store.scan_each(&text, &names).await?.into_iter().map(report).collect())
+        let is_shown = |report: &QueueReport| match &*report.name {
+            name if queue::is_internal(name) => report.last_error.is_some(),
+            name => routed.contains(name) || report.waiting.count + report.dead.count > 0,
+        };
+        Ok(queues.into_iter().map(report).filter(is_shown).collect())
     }
 }

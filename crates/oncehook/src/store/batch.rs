@@ -4,14 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::OptionFuture;
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Store;
-use super::gathering::{Gathering, LULL};
 use crate::error::{Error, Result};
 
 const MAX_WAITING: usize = 8192;
@@ -22,83 +20,79 @@ const WORTH_OVERLAPPING: usize = 32;
 
 pub(crate) struct Batcher<I, O> {
     line: Arc<Mutex<Line<I, O>>>,
-    bell: Arc<Notify>,
+    work: Arc<Notify>,
     bytes: Arc<Semaphore>,
 }
 
 /// Not a channel, which would wake the store's thread for every item.
 struct Line<I, O> {
     waiting: VecDeque<Waiting<I, O>>,
-    /// The length at which there is something to do.
-    ring_at: usize,
+    /// How many items must be waiting for another batch to start.
+    wanted: usize,
     closed: bool,
 }
 
 struct Waiting<I, O> {
     item: Arc<I>,
-    since: Instant,
+    deadline: Instant,
     answer: oneshot::Sender<Result<O>>,
     _bytes: OwnedSemaphorePermit,
 }
 
 impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
-    /// `commit` gives one result for each item. Items that have waited longer than `shelf_life` are dropped.
+    /// `commit` is given a batch and the last of its deadlines, and gives one result for each item.
     /// Up to `at_once` batches are under way together; with one, items are committed in order.
     pub fn new<F>(
         store: &Store,
-        shelf_life: Duration,
         at_once: usize,
-        commit: impl Fn(Vec<Arc<I>>) -> F + Send + Sync + 'static,
+        commit: impl Fn(Vec<Arc<I>>, Instant) -> F + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<Vec<O>>> + Send,
     {
-        let line = Arc::new(Mutex::new(Line { waiting: VecDeque::new(), ring_at: 1, closed: false }));
-        let bell = Arc::new(Notify::new());
-        let batcher = Self { line: line.clone(), bell: bell.clone(), bytes: Semaphore::new(MAX_WAITING_BYTES).into() };
-        store.spawn(async move {
-            let (mut running, mut gathering) = (FuturesUnordered::new(), Gathering::new(Instant::now()));
+        let line = Arc::new(Mutex::new(Line { waiting: VecDeque::new(), wanted: 1, closed: false }));
+        let work = Arc::new(Notify::new());
+        let batcher = Self { line: line.clone(), work: work.clone(), bytes: Semaphore::new(MAX_WAITING_BYTES).into() };
+        store.inner.runtime.spawn(async move {
+            let mut running = FuturesUnordered::new();
             loop {
-                let wanted = match running.len() {
-                    0 => gathering.wanted(Instant::now()),
-                    batches if batches < at_once => WORTH_OVERLAPPING,
-                    _ => usize::MAX,
-                };
-                let gathered = {
+                {
                     let mut line = line.lock();
+                    line.wanted = match running.len() {
+                        0 => 1,
+                        batches if batches < at_once => WORTH_OVERLAPPING,
+                        _ => usize::MAX,
+                    };
                     let items = line.waiting.len().min(MAX_BATCH);
-                    if items >= wanted {
-                        gathering.started(items, Instant::now());
-                        running.push(answer_all(line.waiting.drain(..items).collect(), shelf_life, &commit));
+                    if items >= line.wanted {
+                        running.push(answer_all(line.waiting.drain(..items).collect(), &commit));
                         continue;
                     }
-                    let idle = items == 0 && running.is_empty();
-                    if idle && line.closed {
+                    if line.closed && running.is_empty() {
                         return;
                     }
-                    line.ring_at = if idle { 1 } else { wanted };
-                    line.waiting.front().filter(|_| running.is_empty()).map(|first| (items, first.since))
-                };
-                let lull = gathered.map(|gathered| tokio::time::sleep(LULL).map(move |()| gathered));
-                tokio::select! {
-                    Some(()) = running.next() => {}
-                    () = bell.notified() => {}
-                    Some((before, since)) = OptionFuture::from(lull) => {
-                        gathering.waited(line.lock().waiting.len() > before, since.elapsed());
-                    }
                 }
+                tokio::select! { Some(()) = running.next() => {}, () = work.notified() => {} }
             }
         });
         batcher
     }
 
-    /// Queues the item at once, or refuses it if the queue is full. It is committed even if the result is not awaited.
-    pub fn submit(&self, item: I, bytes: usize) -> impl Future<Output = Result<O>> + use<I, O> {
+    /// Queues the item at once, or refuses it if the queue is full. It is committed even if the result is not awaited,
+    /// unless it has to wait for longer than `patience`.
+    pub fn submit(&self, item: I, bytes: usize, patience: Duration) -> impl Future<Output = Result<O>> + use<I, O> {
         let (answer, answered) = oneshot::channel();
-        if let Ok(_bytes) = self.bytes.clone().try_acquire_many_owned(bytes.min(MAX_WAITING_BYTES) as u32) {
-            let one = Waiting { item: Arc::new(item), since: Instant::now(), answer, _bytes };
-            if self.line.lock().join(one) {
-                self.bell.notify_one();
+        let room = self.bytes.clone().try_acquire_many_owned(bytes.min(MAX_WAITING_BYTES) as u32);
+        let mut line = self.line.lock();
+        if let Some(_bytes) = room.ok().filter(|_| line.waiting.len() < MAX_WAITING) {
+            line.waiting.push_back(Waiting {
+                item: Arc::new(item),
+                deadline: Instant::now() + patience,
+                answer,
+                _bytes,
+            });
+            if line.waiting.len() == line.wanted {
+                self.work.notify_one();
             }
         }
         async { answered.await.unwrap_or_else(|_| Err(Error::unavailable("it is too far behind"))) }
@@ -108,44 +102,26 @@ impl<I: Send + Sync + 'static, O: Send + 'static> Batcher<I, O> {
 impl<I, O> Drop for Batcher<I, O> {
     fn drop(&mut self) {
         self.line.lock().closed = true;
-        self.bell.notify_one();
+        self.work.notify_one();
     }
 }
 
-impl<I, O> Line<I, O> {
-    /// Says whether to ring. A full line drops the item.
-    fn join(&mut self, one: Waiting<I, O>) -> bool {
-        if self.waiting.len() < MAX_WAITING {
-            self.waiting.push_back(one);
-        }
-        self.waiting.len() == self.ring_at
-    }
-}
-
-async fn answer_all<I, O, F>(mut batch: Vec<Waiting<I, O>>, shelf_life: Duration, commit: impl Fn(Vec<Arc<I>>) -> F)
+async fn answer_all<I, O, F>(mut batch: Vec<Waiting<I, O>>, commit: impl Fn(Vec<Arc<I>>, Instant) -> F)
 where
     F: Future<Output = Result<Vec<O>>>,
 {
     let now = Instant::now();
-    batch.retain(|one| now - one.since < shelf_life);
-    if batch.is_empty() {
-        return;
-    }
-    match commit(batch.iter().map(|one| one.item.clone()).collect()).await {
-        Ok(results) => batch.into_iter().zip(results).for_each(|(one, result)| one.answer(Ok(result))),
+    batch.retain(|one| one.deadline > now);
+    let Some(deadline) = batch.iter().map(|one| one.deadline).max() else { return };
+    match commit(batch.iter().map(|one| one.item.clone()).collect(), deadline).await {
+        Ok(results) => batch.into_iter().zip(results).for_each(|(one, result)| _ = one.answer.send(Ok(result))),
         // One bad row must not fail its neighbours.
         Err(Error::Data(_)) if batch.len() > 1 => {
             for one in batch {
-                let result = commit(vec![one.item.clone()]).await;
-                one.answer(result.map(|mut results| results.remove(0)));
+                let result = commit(vec![one.item.clone()], deadline).await;
+                _ = one.answer.send(result.map(|mut results| results.remove(0)));
             }
         }
-        Err(error) => batch.into_iter().for_each(|one| one.answer(Err(error.clone()))),
-    }
-}
-
-impl<I, O> Waiting<I, O> {
-    fn answer(self, result: Result<O>) {
-        let _ = self.answer.send(result);
+        Err(error) => batch.into_iter().for_each(|one| _ = one.answer.send(Err(error.clone()))),
     }
 }

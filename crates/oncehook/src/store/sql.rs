@@ -1,262 +1,170 @@
-//! One dialect of SQL for both databases, and the values that travel with it.
+//! One dialect of SQL for both databases.
 //!
-//! Statements are written for SQLite: tables are `oncehook_name` and parameters `?1`. A statement that is run for many
-//! rows at once has no `?`, and names its rows with one of three marks. SQLite runs it once a row, which costs no
-//! round trip there; Postgres runs it once, over arrays.
+//! Statements are written for SQLite: tables are `oncehook_name` and parameters `?1`. A statement that is made with
+//! [`each`] has no `?`, and names its rows with one of three marks. SQLite runs it once a row, which costs no round
+//! trip there; Postgres runs it once, over arrays.
 //!
 //! | Mark | Stands for |
 //! |---|---|
-//! | `{rows}` | the rows of an `insert` |
-//! | `{in}` | "is one of the rows", after a column or a list of columns |
-//! | `{table}` | a table `r` with `column1`, `column2`, … |
-//! | `{skip locked}` | on Postgres, locks the selected rows and passes over those that others hold |
-//! | `{json}` | lets the text column before it be read with `->>` |
+//! | `@rows` | the rows of an `insert` |
+//! | `@in` | "is one of the rows", after a column or a list of columns |
+//! | `@table` | a table `r` with `column1`, `column2`, … |
+//! | `@skip_locked` | on Postgres, locks the selected rows and passes over those that others hold |
+//! | `@json` | lets the text column before it be read with `->>` |
+//! | `@now` | the time by the clock of Postgres; null on SQLite, which shares ours |
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-use oncehook_core::Mode;
-
+use super::value::{FromRow, Rows, Value, decode, values};
 use crate::error::{Error, Result};
 
-/// A parameter or a cell. A null keeps its type, which Postgres needs.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Value<'a> {
-    Int(Option<i64>),
-    Text(Option<Cow<'a, str>>),
-    Bytes(Option<Cow<'a, [u8]>>),
-}
+type Text = Cow<'static, str>;
 
-macro_rules! into_value {
-    ($($from:ty => $variant:ident, $convert:expr;)*) => {$(
-        impl<'a> From<$from> for Value<'a> {
-            fn from(value: $from) -> Self {
-                Self::$variant(Some($convert(value)))
-            }
-        }
-
-        impl<'a> From<Option<$from>> for Value<'a> {
-            fn from(value: Option<$from>) -> Self {
-                Self::$variant(value.map($convert))
-            }
-        }
-    )*};
-}
-
-into_value! {
-    i64 => Int, i64::from;
-    bool => Int, i64::from;
-    &'a str => Text, Cow::Borrowed;
-    &'a String => Text, Cow::from;
-    String => Text, Cow::Owned;
-    Mode => Text, |mode: Mode| Cow::Borrowed(mode.as_str());
-    &'a [u8] => Bytes, Cow::Borrowed;
-}
-
-/// An array of [`Value`]s.
-macro_rules! values {
-    ($($value:expr),* $(,)?) => { [$($crate::store::Value::from($value)),*] };
-}
-pub(crate) use values;
-
-pub(crate) type Row = Vec<Value<'static>>;
-
-pub(crate) trait FromCell: Sized {
-    fn from_cell(cell: Value<'static>) -> Option<Self>;
-}
-
-macro_rules! from_cell {
-    ($($to:ty: $variant:ident($value:ident) => $convert:expr;)*) => {$(
-        impl FromCell for $to {
-            fn from_cell(cell: Value<'static>) -> Option<Self> {
-                if let Value::$variant(Some($value)) = cell { Some($convert) } else { None }
-            }
-        }
-    )*};
-}
-
-from_cell! {
-    i64: Int(value) => value;
-    bool: Int(value) => value != 0;
-    String: Text(value) => value.into_owned();
-    Mode: Text(value) => if value == Mode::Live.as_str() { Mode::Live } else { Mode::Test };
-    Vec<u8>: Bytes(value) => value.into_owned();
-}
-
-impl<T: FromCell> FromCell for Option<T> {
-    fn from_cell(cell: Value<'static>) -> Option<Self> {
-        match cell {
-            Value::Int(None) | Value::Text(None) | Value::Bytes(None) => Some(None),
-            cell => T::from_cell(cell).map(Some),
-        }
-    }
-}
-
-pub(crate) type Cells = std::vec::IntoIter<Value<'static>>;
-
-/// Takes its columns from a row, in order: a cell, a tuple, or a struct made with [`row!`].
-pub(crate) trait FromRow: Sized {
-    fn take(cells: &mut Cells) -> Option<Self>;
-}
-
-impl<T: FromCell> FromRow for T {
-    fn take(cells: &mut Cells) -> Option<Self> {
-        T::from_cell(cells.next()?)
-    }
-}
-
-macro_rules! tuples {
-    ($($($name:ident)+;)*) => {$(
-        impl<$($name: FromRow),+> FromRow for ($($name,)+) {
-            fn take(cells: &mut Cells) -> Option<Self> {
-                Some(($($name::take(cells)?,)+))
-            }
-        }
-    )*};
-}
-
-tuples! { A B; A B C; A B C D; A B C D E; A B C D E F; }
-
-/// Declares a struct whose fields are a query's columns, in order.
-macro_rules! row {
-    ($(#[$meta:meta])* $vis:vis struct $name:ident { $($field:ident: $type:ty),* $(,)? }) => {
-        $(#[$meta])*
-        $vis struct $name { $(pub $field: $type),* }
-
-        impl $crate::store::FromRow for $name {
-            fn take(cells: &mut $crate::store::Cells) -> Option<Self> {
-                Some(Self { $($field: $crate::store::FromRow::take(cells)?),* })
-            }
-        }
-    };
-}
-pub(crate) use row;
-
-pub(super) fn decode<R: FromRow>(rows: Vec<Row>) -> Result<Vec<R>> {
-    let decoded = rows.into_iter().map(|row| R::take(&mut row.into_iter()));
-    decoded.collect::<Option<_>>().ok_or_else(|| Error::data("a column holds a value of the wrong type"))
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Statement<'a> {
-    pub text: &'a str,
-    pub values: &'a [Value<'a>],
-    /// For a statement over many rows, how many of `values` make one.
-    pub width: Option<usize>,
-}
-
-impl Statement<'static> {
-    #[cfg(feature = "postgres")]
-    pub fn plain(text: &'static str) -> Self {
-        Self { text, values: &[], width: None }
-    }
-}
-
-/// A statement that another task can hold.
-pub(super) struct OwnedStatement(String, Vec<Value<'static>>, Option<usize>);
-
-impl OwnedStatement {
-    pub fn new(Statement { text, values, width }: Statement<'_>) -> Self {
-        let owned = |value: &Value<'_>| match value {
-            Value::Int(int) => Value::Int(*int),
-            Value::Text(text) => Value::Text(text.as_deref().map(|text| text.to_owned().into())),
-            Value::Bytes(bytes) => Value::Bytes(bytes.as_deref().map(|bytes| bytes.to_vec().into())),
-        };
-        Self(text.into(), values.iter().map(owned).collect(), width)
-    }
-
-    pub fn get(&self) -> Statement<'_> {
-        Statement { text: &self.0, values: &self.1, width: self.2 }
-    }
-}
-
-/// An open write transaction. Dropping it rolls back.
-pub(super) trait Transaction: Send + Sync {
-    /// The database's clock when it began.
-    fn began_ms(&self) -> i64;
-    fn run<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<Vec<Row>>>;
-    /// Runs a statement whose rows nobody wants. Its error may come from a later call instead, the commit at the latest.
-    fn execute<'a>(&'a self, statement: Statement<'a>) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { self.run(statement).await.map(drop) })
-    }
-    fn insert_new<'a>(&'a self, statement: Statement<'a>, key: [&'a str; 2])
-    -> BoxFuture<'a, Result<Vec<Option<i64>>>>;
-    /// Runs statements in the database's own dialect.
-    fn script<'a>(&'a self, text: &'a str) -> BoxFuture<'a, Result<()>>;
-    fn lock(&self) -> BoxFuture<'_, Result<()>>;
-    fn commit(&self) -> BoxFuture<'_, Result<()>>;
-}
-
-/// A write transaction. On Postgres, calls that return nothing do not wait for an answer, and calls that are joined
-/// travel together. All run in the order written.
 #[derive(Clone)]
-pub(crate) struct Sql {
-    pub(super) transaction: Arc<dyn Transaction>,
-    /// The database's clock, so that instances with different clocks agree on leases.
-    pub now_ms: i64,
+pub(crate) struct Statement {
+    pub(super) text: Text,
+    /// What SQLite runs instead. If that is empty, it runs nothing.
+    pub(super) on_sqlite: Option<Text>,
+    pub(super) values: Vec<Value>,
+    /// For a statement over many rows, how many of `values` make one.
+    pub(super) width: Option<usize>,
 }
 
-impl Sql {
-    pub async fn query<R: FromRow>(&self, text: &str, values: &[Value<'_>]) -> Result<Vec<R>> {
-        decode(self.transaction.run(Statement { text, values, width: None }).await?)
+/// A [`Statement`] from its text and parameters.
+macro_rules! sql {
+    ($text:expr $(, $value:expr)* $(,)?) => { $crate::store::Statement::new($text, $crate::store::values![$($value),*]) };
+}
+pub(crate) use sql;
+
+/// A statement over many rows. A query's rows must be distinct, or the two databases answer differently.
+pub(crate) fn each<const N: usize>(text: impl Into<Text>, rows: impl IntoIterator<Item = [Value; N]>) -> Statement {
+    Statement { width: Some(N), ..Statement::new(text, rows.into_iter().flatten()) }
+}
+
+/// What transactions take turns at on Postgres, until they end. SQLite has one writer anyway.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock {
+    /// Changing the set-up. Every commit that depends on it shares this lock.
+    Setup = 1,
+    /// Writing a ledger object that many want at once. Unlike the lock on its row, this one is given in order.
+    Object = 2,
+    /// Deciding which notice of a stream is next.
+    Stream = 3,
+    /// Dropping payloads, or queueing work that needs an old one.
+    Payloads = 4,
+}
+
+impl Lock {
+    pub fn take(self) -> Statement {
+        self.take_for([String::new()])
     }
 
-    pub async fn execute(&self, text: &str, values: &[Value<'_>]) -> Result<()> {
-        self.transaction.execute(Statement { text, values, width: None }).await
-    }
-
-    /// Runs a query for many rows. They must be distinct, or the two databases answer differently.
-    pub async fn query_each<R: FromRow, const N: usize>(&self, text: &str, rows: &[[Value<'_>; N]]) -> Result<Vec<R>> {
-        if rows.is_empty() {
-            return Ok(Vec::new());
-        }
-        decode(self.transaction.run(Statement { text, values: rows.as_flattened(), width: Some(N) }).await?)
-    }
-
-    pub async fn execute_each<const N: usize>(&self, text: &str, rows: &[[Value<'_>; N]]) -> Result<()> {
-        if rows.is_empty() {
-            return Ok(());
-        }
-        self.transaction.execute(Statement { text, values: rows.as_flattened(), width: Some(N) }).await
-    }
-
-    /// Runs an `insert`, and gives each row's new `seq`, or `None` where a conflict left it out.
-    /// `key` names the first two columns, which tell the rows apart.
-    pub async fn insert_new<const N: usize>(
-        &self,
-        text: &str,
-        key: [&str; 2],
-        rows: &[[Value<'_>; N]],
-    ) -> Result<Vec<Option<i64>>> {
-        if rows.is_empty() {
-            return Ok(Vec::new());
-        }
-        self.transaction.insert_new(Statement { text, values: rows.as_flattened(), width: Some(N) }, key).await
-    }
-
-    /// Takes the one lock over the ledger, the order of notices and the schema, until the transaction ends.
-    pub async fn lock(&self) -> Result<()> {
-        self.transaction.lock().await
-    }
-
-    pub async fn meta(&self, key: &str) -> Result<Option<String>> {
-        Ok(self.query(SELECT_META, &values![key]).await?.pop())
-    }
-
-    pub async fn set_meta(&self, key: &str, value: &str) -> Result<()> {
-        let text = "insert into oncehook_meta values (?1, ?2) on conflict (key) do update set value = excluded.value";
-        self.execute(text, &values![key, value]).await
+    /// Only for these names, and the few others that hash alike.
+    pub fn take_for(self, names: impl IntoIterator<Item = String>) -> Statement {
+        each(format!("select oncehook.lock({}, $1)", self as u8), names.into_iter().map(|name| values![name]))
+            .on_sqlite("")
     }
 }
 
-pub(super) const SELECT_META: &str = "select value from oncehook_meta where key = ?1";
-
-/// Replaces each `{mark}` in a statement.
-pub(super) fn expand(text: &str, meaning: impl Fn(&str) -> String) -> String {
-    let mut expanded = String::with_capacity(text.len() + 64);
-    for (index, part) in text.split(['{', '}']).enumerate() {
-        if index % 2 == 0 { expanded += part } else { expanded += &meaning(part) }
+impl Statement {
+    pub fn new(text: impl Into<Text>, values: impl IntoIterator<Item = Value>) -> Self {
+        Self { text: text.into(), on_sqlite: None, values: values.into_iter().collect(), width: None }
     }
-    expanded
+
+    /// Gives `count` unused values for a table's `seq`, so that rows which refer to each other can be written together.
+    pub fn numbers(table: &str, count: usize) -> Self {
+        sql!(format!("select oncehook.numbers('oncehook_{table}_seq_seq', ?1)"), count as i64).on_sqlite(format!(
+            "with recursive free (seq) as (
+                select coalesce(max(seq), 0) + 1 from oncehook_{table} union all select seq + 1 from free
+            ) select seq from free limit ?1"
+        ))
+    }
+
+    pub fn on_sqlite(self, text: impl Into<Text>) -> Self {
+        Self { on_sqlite: Some(text.into()), ..self }
+    }
+
+    /// Turns a query of one number into a guard: unless that is `expected`, the write starts again. SQLite needs none,
+    /// since nobody else writes between a transaction's reads and its commit.
+    pub fn must_give(self, expected: i64) -> Self {
+        Self { text: format!("select oncehook.require(({}) = {expected})", self.text).into(), ..self }.on_sqlite("")
+    }
+
+    pub(super) fn is_for_no_rows(&self) -> bool {
+        self.width.is_some() && self.values.is_empty()
+    }
+}
+
+/// Statements that travel together, and run in order.
+#[derive(Clone, Default)]
+pub(crate) struct Statements {
+    pub(super) list: Vec<Statement>,
+    /// Sent before the others, so that no lock is held while they are uploaded.
+    pub(super) bulky: Vec<Statement>,
+    /// They lock what the guards check. If the guards keep failing, the next attempt runs these before it reads.
+    pub(super) locks: Vec<Statement>,
+}
+
+/// Where a statement's rows are among the [`Results`].
+#[derive(Clone, Copy)]
+pub(crate) struct Place(Option<usize>);
+
+impl Statements {
+    pub fn add(&mut self, statement: Statement) -> Place {
+        let place = (!statement.is_for_no_rows()).then_some(self.list.len());
+        self.list.extend(place.map(|_| statement));
+        Place(place)
+    }
+
+    pub fn add_bulky(&mut self, statement: Statement) {
+        self.bulky.extend((!statement.is_for_no_rows()).then_some(statement));
+    }
+
+    pub fn lock_if_contended(&mut self, locks: impl IntoIterator<Item = Statement>) {
+        self.locks.extend(locks.into_iter().filter(|lock| !lock.is_for_no_rows()));
+    }
+
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+}
+
+impl<const N: usize> From<[Statement; N]> for Statements {
+    fn from(list: [Statement; N]) -> Self {
+        Self { list: list.into_iter().filter(|one| !one.is_for_no_rows()).collect(), ..Self::default() }
+    }
+}
+
+/// The rows that some [`Statements`] gave.
+#[derive(Default)]
+pub(crate) struct Results(pub(super) Vec<Rows>);
+
+impl Results {
+    pub fn take<R: FromRow>(&mut self, Place(place): Place) -> Result<Vec<R>> {
+        decode(place.map(|place| std::mem::take(&mut self.0[place])).unwrap_or_default())
+    }
+}
+
+/// Replaces each `@mark` in a statement. An unknown one is an error: dropping it could drop a lock.
+pub(super) fn expand(text: &str, meaning: impl Fn(&str) -> Option<String>) -> Result<String> {
+    let mut parts = text.split('@');
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (mark, rest) = part.split_at(part.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(part.len()));
+        expanded += &meaning(mark).ok_or_else(|| Error::data(format!("a statement has the unknown mark @{mark}")))?;
+        expanded += rest;
+    }
+    Ok(expanded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_mark_is_refused() {
+        let meaning = |mark: &str| (mark == "skip_locked").then(|| "for update".to_owned());
+        assert_eq!(expand("(select 1 @skip_locked)", meaning).unwrap(), "(select 1 for update)");
+        assert!(expand("select 1 @skip_lock", meaning).unwrap_err().to_string().contains("@skip_lock"));
+    }
 }

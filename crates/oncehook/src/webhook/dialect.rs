@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sqlx::{Pool, Transaction};
 
 use crate::error::Result;
+use crate::jobs::{Outcome, Settlement};
 use crate::store::Store;
 
 /// `sqlx::Postgres` or `sqlx::Sqlite`.
@@ -20,28 +21,34 @@ pub trait Dialect: sqlx::Database {
     /// The engine has connections of its own, so that handlers that fill the pool cannot hold up receiving.
     fn store(pool: &Pool<Self>) -> Result<Store>;
 
-    fn settle(connection: &mut Self::Connection, key: &str) -> impl Answer<bool>;
+    fn settle(connection: &mut Self::Connection, key: &str) -> impl Query<bool>;
 
-    fn enqueue(connection: &mut Self::Connection, task: &str, json: String) -> impl Answer<String>;
+    /// The arguments are from [`Settlement::task`].
+    fn enqueue(connection: &mut Self::Connection, arguments: [String; 4]) -> impl Query<String>;
 
     /// Commits with `key` settled, unless another transaction has settled it. It fails if a swallowed error has ended
     /// this one. `ban` is what [`forbid_commits`](Self::forbid_commits) gave.
-    fn commit(transaction: Transaction<'static, Self>, key: &str, ban: Option<Arc<()>>) -> impl Answer<()>;
+    fn commit(
+        transaction: Transaction<'static, Self>,
+        key: &str,
+        settlement: &Settlement,
+        ban: Option<Arc<()>>,
+    ) -> impl Query<Outcome>;
 
     /// Lets nothing on this connection commit for as long as the result lives.
-    fn forbid_commits(_: &mut Self::Connection) -> impl Answer<Option<Arc<()>>> {
+    fn forbid_commits(_: &mut Self::Connection) -> impl Query<Option<Arc<()>>> {
         async { Ok(None) }
     }
 }
 
-pub trait Answer<T>: Future<Output = sqlx::Result<T>> + Send {}
-impl<T, F: Future<Output = sqlx::Result<T>> + Send> Answer<T> for F {}
+pub trait Query<T>: Future<Output = sqlx::Result<T>> + Send {}
+impl<T, F: Future<Output = sqlx::Result<T>> + Send> Query<T> for F {}
 
 #[cfg(feature = "sqlx-postgres")]
 mod postgres {
     use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool, Postgres, Row};
 
-    use super::{Arc, Database, Dialect, Result, Store, Transaction};
+    use super::{Arc, Database, Dialect, Outcome, Result, Settlement, Store, Transaction};
 
     impl Database for Postgres {}
 
@@ -71,20 +78,27 @@ mod postgres {
             select(connection, format!("oncehook.settle({})", literal(key))).await?.try_get(0)
         }
 
-        async fn enqueue(connection: &mut PgConnection, task: &str, json: String) -> sqlx::Result<String> {
-            select(connection, format!("oncehook.enqueue({}, {})", literal(task), literal(&json))).await?.try_get(0)
+        async fn enqueue(connection: &mut PgConnection, arguments: [String; 4]) -> sqlx::Result<String> {
+            select(connection, format!("oncehook.enqueue({})", arguments.map(|text| literal(&text)).join(", ")))
+                .await?
+                .try_get(0)
         }
 
         /// In one round trip. sqlx then rolls the empty chained transaction back, with the ping that it sends anyway.
         async fn commit(
             mut transaction: Transaction<'static, Self>,
             key: &str,
+            settlement: &Settlement,
             _: Option<Arc<()>>,
-        ) -> sqlx::Result<()> {
-            let text = format!("insert into oncehook.settled values ({}); commit and chain", literal(key));
-            match sqlx::Executor::execute(&mut *transaction, sqlx::raw_sql(AssertSqlSafe(text))).await {
-                Err(sqlx::Error::Database(error)) if is_overtaken(&*error) => Ok(()),
-                committed => committed.map(drop),
+        ) -> sqlx::Result<Outcome> {
+            let (key, end) = (literal(key), settlement.end().map(|text| literal(&text)).join(", "));
+            let text = format!(
+                "insert into oncehook.settled values ({key}); select oncehook.end_job({end}); commit and chain"
+            );
+            match sqlx::Executor::fetch_all(&mut *transaction, sqlx::raw_sql(AssertSqlSafe(text))).await {
+                Ok(rows) if rows.first().is_some_and(|row| row.get(0)) => Ok(Outcome::Ended),
+                Err(sqlx::Error::Database(error)) if is_overtaken(&*error) => Ok(Outcome::Settled),
+                committed => committed.map(|_| Outcome::Settled),
             }
         }
     }
@@ -113,7 +127,7 @@ mod postgres {
 mod sqlite {
     use sqlx::{Sqlite, SqliteConnection, SqlitePool};
 
-    use super::{Arc, Database, Dialect, Result, Store, Transaction};
+    use super::{Arc, Database, Dialect, Outcome, Result, Settlement, Store, Transaction};
 
     impl Database for Sqlite {}
 
@@ -133,20 +147,24 @@ mod sqlite {
         async fn commit(
             mut transaction: Transaction<'static, Self>,
             key: &str,
+            _: &Settlement,
             ban: Option<Arc<()>>,
-        ) -> sqlx::Result<()> {
+        ) -> sqlx::Result<Outcome> {
             // If the transaction has ended, this write would commit by itself, which the ban refuses.
             Self::settle(&mut transaction, key).await?;
             drop(ban);
-            transaction.commit().await
+            transaction.commit().await.map(|()| Outcome::Succeeded)
         }
 
-        async fn enqueue(connection: &mut SqliteConnection, task: &str, json: String) -> sqlx::Result<String> {
-            let text = "insert into oncehook_jobs (key, queue, type, payload, due_at, created_at)
-                values (?1, ?2, ?3, ?4, ?5, ?5)";
+        async fn enqueue(
+            connection: &mut SqliteConnection,
+            [task, json, mode, preview]: [String; 4],
+        ) -> sqlx::Result<String> {
+            let text = "insert into oncehook_jobs (key, queue, type, mode, preview, payload, ready_at, created_at)
+                values (?1, ?2, ?3, ?4, nullif(?5, ''), ?6, ?7, ?7)";
             let key = format!("task_{}", crate::random::hex::<16>());
-            let insert = sqlx::query(text).bind(&key).bind(crate::jobs::queue::task(task)).bind(task);
-            let insert = insert.bind(json.into_bytes()).bind(jiff::Timestamp::now().as_millisecond());
+            let insert = sqlx::query(text).bind(&key).bind(crate::jobs::queue::task(&task)).bind(task).bind(mode);
+            let insert = insert.bind(preview).bind(json.into_bytes()).bind(jiff::Timestamp::now().as_millisecond());
             insert.execute(connection).await.map(|_| key)
         }
 

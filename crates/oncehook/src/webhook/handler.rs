@@ -13,8 +13,7 @@ use serde::de::DeserializeOwned;
 use wildmatch::WildMatch;
 
 use crate::error::{Error, Result};
-use crate::jobs::{MAX_RUN, Outcome, Work};
-use crate::store::Store;
+use crate::jobs::{MAX_RUN, Outcome, Settlement, Work};
 
 /// A task that a transactional handler queued.
 #[derive(Clone, Debug)]
@@ -78,18 +77,10 @@ pub type Erased<Input> = Arc<dyn Fn(Input, Call) -> BoxFuture<'static, anyhow::R
 
 /// What a transaction needs to know of the attempt. A claim store has none of it.
 #[derive(Default)]
-#[cfg_attr(not(any(feature = "sqlx-postgres", feature = "sqlx-sqlite")), expect(dead_code))]
 pub struct Call {
     pub(super) key: String,
-    pub(super) store: Option<Store>,
-    pub(super) tasks: Option<Arc<Tasks>>,
-}
-
-/// The tasks that may be queued, and a way to say that one was.
-#[cfg_attr(not(any(feature = "sqlx-postgres", feature = "sqlx-sqlite")), expect(dead_code))]
-pub(super) struct Tasks {
-    pub names: Vec<String>,
-    pub lane: crate::jobs::Lane,
+    #[cfg_attr(not(any(feature = "sqlx-postgres", feature = "sqlx-sqlite")), expect(dead_code))]
+    pub(super) settlement: Option<Settlement>,
 }
 
 /// The shape of a handler that takes no transaction.

@@ -18,13 +18,12 @@ use self::handler::Handlers;
 #[cfg(feature = "ledger")]
 pub use self::handler::Notice;
 pub use self::handler::{Handler, Task};
-pub use self::running::Drained;
 pub(crate) use self::running::Running;
 use self::storage::Backend;
 pub use self::storage::{SqlStorage, Storage};
 #[cfg(any(feature = "sqlx-postgres", feature = "sqlx-sqlite"))]
 pub use self::{dialect::Database, tx::Tx};
-use crate::engine::{Engine, EngineBuilder, Worker};
+use crate::engine::{Drained, Engine, EngineBuilder, Worker};
 use crate::error::Result;
 
 /// A tower service that verifies webhooks and runs a handler once for each. Clones share everything.
@@ -190,6 +189,16 @@ impl<S: SqlStorage> Webhook<S> {
         self.configure(|engine| engine.retention(retention))
     }
 
+    /// Names this deployment, if its catalog can change without a new build. See [`EngineBuilder::deployment`].
+    pub fn deployment(self, name: impl Into<String>) -> Self {
+        self.configure(|engine| engine.deployment(name))
+    }
+
+    /// Says where the process runs. By default that is read from its environment.
+    pub fn platform(self, platform: crate::Platform) -> Self {
+        self.configure(|engine| engine.platform(platform))
+    }
+
     /// Keeps [`ready`](Self::ready) and the first request from starting a worker. Tasks, notices and retries then
     /// wait for [`drain`](Self::drain), or for another process's worker.
     pub fn without_worker(self) -> Self {
@@ -213,9 +222,12 @@ impl<S: SqlStorage> Webhook<S> {
         Ok(self.running()?.engine().expect("a SQL store has an engine").clone())
     }
 
-    /// The ledger, in the configured mode.
+    /// The ledger, in the configured mode. Like a request, this starts the worker, so that owed work resumes.
     #[cfg(feature = "ledger")]
     pub fn ledger(&self) -> Result<crate::ledger::Ledger> {
+        if self.plan.starts_worker && tokio::runtime::Handle::try_current().is_ok() {
+            self.running()?.worker();
+        }
         Ok(self.engine()?.ledger(None))
     }
 

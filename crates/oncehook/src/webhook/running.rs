@@ -3,55 +3,33 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use http::Request;
 use oncehook_core::{Mode, Reply, Source};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
 
 use super::Plan;
-use super::handler::{Call, Dispatch, Tasks};
+use super::handler::{Call, Dispatch};
 use super::storage::Backend;
 use crate::claims::{ClaimStore, Claimed};
-use crate::clock::Clock;
-use crate::engine::{Begun, Crew, Engine, Worker};
+use crate::engine::{Begun, Drained, Engine, Runner, Worker, check_event_pattern};
 use crate::error::{Error, Result};
 use crate::jobs::{Job, Outcome, Work};
 use crate::request;
-
-/// How many tasks, notices and retries a process runs at once.
-const CONCURRENCY: usize = 16;
-
-/// What [`Webhook::drain`](crate::Webhook::drain) did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Drained {
-    /// Jobs that succeeded.
-    pub succeeded: usize,
-    /// Attempts that failed. Their jobs are tried again later.
-    pub failed: usize,
-    /// Jobs that were still running when the time was up. They go on for as long as the process does.
-    pub unfinished: usize,
-}
+use crate::store::Clock;
 
 pub(crate) struct Running {
     pub sources: Vec<Source>,
     pub clock: Clock,
-    door: Door,
+    mode: Mode,
+    dispatch: Arc<Dispatch>,
+    memory: Memory,
     starts_worker: bool,
     worker: OnceLock<Worker>,
 }
 
-enum Door {
-    Claims { store: ClaimStore, mode: Mode, dispatch: Dispatch },
-    Sql(Arc<Runner>),
-}
-
-/// Apart from `Running`, so that the worker does not keep itself alive.
-struct Runner {
-    engine: Engine,
-    dispatch: Dispatch,
-    tasks: Arc<Tasks>,
+/// Where events are remembered.
+enum Memory {
+    Claims(ClaimStore),
+    Sql(Engine),
 }
 
 impl Running {
@@ -60,10 +38,10 @@ impl Running {
         if let Some(name) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
             return Err(Error::Setup(format!("two sources are named {name:?}: rename one with `Source::with_name`")));
         }
-        plan.handlers.events.iter().try_for_each(|(pattern, _)| check_pattern(pattern, &plan.sources))?;
+        plan.handlers.events.iter().try_for_each(|(pattern, _)| check_event_pattern(pattern, &plan.sources))?;
         let dispatch = Dispatch::new(&plan.handlers, &names)?;
-        let (clock, door) = match plan.backend.clone()? {
-            Backend::Claims(store) => (Clock::default(), Door::Claims { store, mode: plan.mode, dispatch }),
+        let (clock, memory) = match plan.backend.clone()? {
+            Backend::Claims(store) => (Clock::default(), Memory::Claims(store)),
             Backend::Sql(builder) => {
                 let mut builder =
                     plan.sources.iter().cloned().fold(builder.mode(plan.mode), |all, one| all.source(one));
@@ -74,23 +52,18 @@ impl Running {
                 }
                 #[cfg(feature = "ledger")]
                 let builder = builder.handle_notices(dispatch.notices.patterns());
-                let names: Vec<_> = dispatch.tasks.patterns().collect();
-                let engine = names.iter().fold(builder, |builder, name| builder.handle_task(name)).build()?;
-                let tasks = Arc::new(Tasks { names, lane: engine.0.jobs.own.clone() });
-                (engine.0.store.clock().clone(), Door::Sql(Arc::new(Runner { engine, dispatch, tasks })))
+                let engine =
+                    dispatch.tasks.patterns().fold(builder, |builder, name| builder.handle_task(&name)).build()?;
+                (engine.store().clock().clone(), Memory::Sql(engine))
             }
         };
-        Ok(Self {
-            sources: plan.sources.clone(),
-            clock,
-            door,
-            starts_worker: plan.starts_worker,
-            worker: OnceLock::new(),
-        })
+        let Plan { mode, starts_worker, .. } = *plan;
+        let (sources, dispatch) = (plan.sources.clone(), Arc::new(dispatch));
+        Ok(Self { sources, clock, mode, dispatch, memory, starts_worker, worker: OnceLock::new() })
     }
 
     pub fn engine(&self) -> Option<&Engine> {
-        if let Door::Sql(runner) = &self.door { Some(&runner.engine) } else { None }
+        if let Memory::Sql(engine) = &self.memory { Some(engine) } else { None }
     }
 
     pub async fn answer<B: http_body::Body>(&self, request: Request<B>) -> Reply {
@@ -104,27 +77,29 @@ impl Running {
                 source
             }
         };
-        match &self.door {
-            Door::Claims { store, mode, dispatch } => self.claim_and_run(store, *mode, dispatch, source, request).await,
-            Door::Sql(runner) => Box::pin(self.store_and_run(runner, source, request)).await,
+        match &self.memory {
+            Memory::Claims(store) => self.claim_and_run(store, source, request).await,
+            Memory::Sql(engine) => Box::pin(self.store_and_run(engine, source, request)).await,
         }
     }
 
     async fn claim_and_run<B: http_body::Body>(
         &self,
         store: &ClaimStore,
-        mode: Mode,
-        dispatch: &Dispatch,
         source: &Source,
         request: Request<B>,
     ) -> Reply {
-        let read = request::read(source, request).await;
-        let arrival = match read.and_then(|read| request::verify(source, &read.headers, read.body, self.clock.now())) {
+        // `read` lives until the answer, since the handler holds the body that it counts against the memory limit.
+        let read = match request::read(source, request).await {
+            Ok(read) => read,
+            Err(stop) => return stop.reply(source),
+        };
+        let arrival = match request::verify(source, &read.headers, read.body.clone(), self.clock.now()) {
             Ok(arrival) => arrival,
             Err(stop) => return stop.reply(source),
         };
-        if arrival.stray && mode == Mode::Live || dispatch.of_source(source.name()).find(&arrival.event.kind).is_none()
-        {
+        let handler = self.dispatch.of_source(source.name()).find(&arrival.event.kind);
+        if arrival.stray && self.mode == Mode::Live || handler.is_none() {
             return Reply::accepted(&arrival.event.id).to_sender_of(&arrival.event);
         }
         let claim = match store.begin(&arrival, &self.clock).await {
@@ -132,101 +107,52 @@ impl Running {
             Claimed::Answer(reply) => return reply,
         };
         let id = arrival.event.id.clone();
-        let result = dispatch.run(Work::Event(arrival.event), Call::default()).await;
+        let result = self.dispatch.run(Work::Event(arrival.event), Call::default()).await;
         if let Err(error) = &result {
             tracing::warn!(target: "oncehook::job", source = source.name(), id, error = format!("{error:#}"), "an attempt failed");
         }
         claim.finish(result.is_ok()).await
     }
 
-    async fn store_and_run<B: http_body::Body>(&self, runner: &Runner, source: &Source, request: Request<B>) -> Reply {
+    async fn store_and_run<B: http_body::Body>(&self, engine: &Engine, source: &Source, request: Request<B>) -> Reply {
         if self.starts_worker {
             self.worker();
         }
-        match runner.engine.receive(source.name(), request).await {
+        match engine.receive(source.name(), request).await {
             Begun::Answer(reply) => reply,
-            Begun::Run(job) => runner.run(job).await,
+            Begun::Run(job) => run(&self.dispatch, job).await,
         }
     }
 
     pub fn worker(&self) -> &Worker {
-        self.worker.get_or_init(|| self.engine().expect("a SQL store has an engine").spawn_crews(self.crews()))
+        self.worker
+            .get_or_init(|| self.engine().expect("a SQL store has an engine").spawn_worker_with(Some(self.runner())))
     }
 
-    fn crews(&self) -> Vec<Crew> {
-        let Door::Sql(runner) = &self.door else { return Vec::new() };
-        let (mut crews, lane, runner) = (runner.engine.delivery_crews(), runner.tasks.lane.clone(), runner.clone());
-        let run = move |job| {
-            let runner = runner.clone();
-            Box::pin(async move { runner.run(job).await.status == 200 }) as _
-        };
-        crews.push(Crew { lane, concurrency: CONCURRENCY, run: Arc::new(run) });
-        crews
+    /// It holds the handlers alone, so that the worker does not keep this service alive.
+    fn runner(&self) -> Runner {
+        let dispatch = self.dispatch.clone();
+        Arc::new(move |job| {
+            let dispatch = dispatch.clone();
+            Box::pin(async move { drop(run(&dispatch, job).await) })
+        })
     }
 
     pub async fn drain(&self, budget: Duration) -> Result<Drained> {
         let Some(engine) = self.engine() else { return Ok(Drained::default()) };
-        let (deadline, crews) = (Instant::now() + budget.min(Duration::from_secs(86_400)), self.crews());
-        // Detached when dropped: a job that has begun is not cut off.
-        let mut running = Detaching(JoinSet::new());
-        let (mut drained, mut busy) = (Drained::default(), vec![0; crews.len()]);
-        let work = async {
-            engine.upkeep(budget / 2).await?;
-            loop {
-                // A job that has just ended may be what lets the next of its stream go.
-                engine.0.jobs.flush().await?;
-                // Each has its own room, so that a slow destination holds up neither another nor the tasks.
-                for (at, crew) in crews.iter().enumerate() {
-                    for job in engine.claim_from(&crew.lane, crew.concurrency - busy[at]).await? {
-                        busy[at] += 1;
-                        running.0.spawn((crew.run)(job).map(move |succeeded| (at, succeeded)));
-                    }
-                }
-                let Some(first) = running.0.join_next().await else { return Ok::<_, Error>(()) };
-                for ended in std::iter::once(first).chain(std::iter::from_fn(|| running.0.try_join_next())) {
-                    let (at, succeeded) = ended.map_err(Error::unavailable)?;
-                    busy[at] -= 1;
-                    *if succeeded { &mut drained.succeeded } else { &mut drained.failed } += 1;
-                }
-            }
-        };
-        timeout_at(deadline, work).await.unwrap_or(Ok(()))?;
-        Ok(Drained { unfinished: running.0.len(), ..drained })
+        let mut pass = engine.pass(budget);
+        pass.run(Some(&self.runner())).await.map(|()| pass.drained())
     }
 }
 
-/// An event that no handler matches is answered 200 and never comes again, so a pattern that cannot match is refused.
-fn check_pattern(pattern: &str, sources: &[Source]) -> Result<()> {
-    let names_a_notice = pattern == "order.paid" || pattern.starts_with("entitlement.");
-    // Polar has an `order.paid` of its own, and other senders may have any type.
-    let has_none = |source: &Source| ["stripe", "lemonsqueezy", "paddle", "revenuecat"].contains(&source.provider());
-    if pattern.is_empty() || pattern.contains(',') || pattern.trim() != pattern {
-        Err(Error::Setup(format!("{pattern:?} is no event type: call `on` once for each, such as \"invoice.paid\"")))
-    } else if names_a_notice && sources.iter().all(has_none) {
-        Err(Error::Setup(format!("{pattern:?} names the ledger's notices, not events: handle it with `on_notice`")))
-    } else {
-        Ok(())
-    }
+async fn run(dispatch: &Dispatch, job: Job) -> Reply {
+    let result =
+        dispatch.run(job.work().clone(), Call { key: job.key().into(), settlement: Some(job.settlement()) }).await;
+    job.finish(result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))).await
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         self.worker.get().inspect(|worker| worker.signal());
-    }
-}
-
-impl Runner {
-    async fn run(&self, job: Job) -> Reply {
-        let (store, tasks) = (Some(self.engine.0.store.clone()), Some(self.tasks.clone()));
-        let result = self.dispatch.run(job.work().clone(), Call { key: job.key().into(), store, tasks }).await;
-        job.finish(result.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))).await
-    }
-}
-
-struct Detaching(JoinSet<(usize, bool)>);
-
-impl Drop for Detaching {
-    fn drop(&mut self) {
-        self.0.detach_all();
     }
 }

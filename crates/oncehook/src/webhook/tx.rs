@@ -3,19 +3,16 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde::Serialize;
 use sqlx::{Pool, Transaction};
 use tokio::sync::oneshot;
 
 use super::dialect::Database;
-use super::handler::{Call, Erased, Handler, Tasks};
+use super::handler::{Call, Erased, Handler};
 use super::storage::{Backend, Open, SqlStorage, Storage};
 use crate::error::Result;
-use crate::jobs::Outcome;
-
-const MAX_KEY_BYTES: usize = 1024;
-const MAX_PAYLOAD_BYTES: usize = 1 << 20;
+use crate::jobs::{Outcome, Settlement};
 
 #[cfg(feature = "sqlx-postgres")]
 type DefaultDatabase = sqlx::Postgres;
@@ -33,14 +30,12 @@ type DefaultDatabase = sqlx::Sqlite;
 /// On SQLite it holds the file's one write lock, so keep it short, and write through nothing else meanwhile: neither
 /// the pool nor the ledger. It also replaces the connection's commit hook.
 pub struct Tx<DB: Database = DefaultDatabase> {
+    /// The transaction, and where to hand it back.
     open: Option<(Ongoing<DB>, oneshot::Sender<Ongoing<DB>>)>,
-    tasks: Option<Arc<Tasks>>,
+    settlement: Settlement,
 }
 
-struct Ongoing<DB: Database> {
-    transaction: Transaction<'static, DB>,
-    queued: bool,
-}
+type Ongoing<DB> = Transaction<'static, DB>;
 
 impl<DB: Database> Tx<DB> {
     /// Says whether this is the first transaction to settle `key`; if another is under way, it waits for that one.
@@ -49,19 +44,14 @@ impl<DB: Database> Tx<DB> {
     /// for each object. Keys are shared by the whole database and kept for good, so name the effect too:
     /// `licence:pi_123`.
     pub async fn settle(&mut self, key: &str) -> anyhow::Result<bool> {
-        let fits = (1..=MAX_KEY_BYTES).contains(&key.len()) && !key.contains('\0');
-        ensure!(fits, "a key to settle must have 1 to {MAX_KEY_BYTES} bytes, and no NUL");
+        Settlement::check_key(key)?;
         DB::settle(self, key).await.with_context(|| format!("cannot settle {key:?}"))
     }
 
     /// Queues a task, which runs only if this transaction commits, and returns its key. The payload may take 1 MiB.
     pub async fn after(&mut self, task: &str, payload: &impl Serialize) -> anyhow::Result<String> {
-        let known = self.tasks.as_ref().is_some_and(|tasks| tasks.names.iter().any(|name| name == task));
-        ensure!(known, "no task is named {task:?}: add it with `.task({task:?}, handler)`");
-        let json = serde_json::to_string(payload)?;
-        ensure!(json.len() <= MAX_PAYLOAD_BYTES, "the payload of task {task:?} is over 1 MiB: pass an id instead");
-        self.open.iter_mut().for_each(|(open, _)| open.queued = true);
-        DB::enqueue(self, task, json).await.with_context(|| format!("cannot queue task {task:?}"))
+        let arguments = self.settlement.task(task, serde_json::to_string(payload)?)?;
+        DB::enqueue(self, arguments).await.with_context(|| format!("cannot queue task {task:?}"))
     }
 }
 
@@ -69,13 +59,13 @@ impl<DB: Database> Deref for Tx<DB> {
     type Target = DB::Connection;
 
     fn deref(&self) -> &Self::Target {
-        &self.open.as_ref().expect("taken only by `drop`").0.transaction
+        &self.open.as_ref().expect("taken only by `drop`").0
     }
 }
 
 impl<DB: Database> DerefMut for Tx<DB> {
     fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.open.as_mut().expect("taken only by `drop`").0.transaction
+        &mut self.open.as_mut().expect("taken only by `drop`").0
     }
 }
 
@@ -108,9 +98,7 @@ where
         let shared = Arc::new((self, pool.clone()));
         Arc::new(move |input, call| {
             let shared = shared.clone();
-            Box::pin(
-                async move { transact(&shared.1, call, |tx| shared.0(input, tx)).await.map(|()| Outcome::Settled) },
-            )
+            Box::pin(async move { transact(&shared.1, call, |tx| shared.0(input, tx)).await })
         })
     }
 }
@@ -119,32 +107,30 @@ async fn transact<DB: Database, Fut>(
     pool: &Pool<DB>,
     call: Call,
     handler: impl FnOnce(Tx<DB>) -> Fut,
-) -> anyhow::Result<()>
+) -> anyhow::Result<Outcome>
 where
     Fut: Future<Output = anyhow::Result<()>>,
 {
-    let _turn = call.store.as_ref().context("a pool has a store")?.make_way().await;
+    let settlement = call.settlement.context("a pool has a store")?;
+    let _turn = settlement.jobs.store.make_way().await;
     let mut transaction = pool.begin_with(DB::BEGIN).await.context("cannot begin the transaction")?;
     if DB::SETTLES_FIRST && !DB::settle(&mut transaction, &call.key).await? {
-        return Ok(transaction.rollback().await?);
+        return Ok(transaction.rollback().await.map(|()| Outcome::Succeeded)?);
     }
 
     let ban = DB::forbid_commits(&mut transaction).await?;
     let (back, mut returned) = oneshot::channel();
-    let result =
-        handler(Tx { open: Some((Ongoing { transaction, queued: false }, back)), tasks: call.tasks.clone() }).await;
-    let Ok(Ongoing { transaction, queued }) = returned.try_recv() else {
+    let result = handler(Tx { open: Some((transaction, back)), settlement: settlement.clone() }).await;
+    let Ok(transaction) = returned.try_recv() else {
         return result.and(Err(anyhow::anyhow!("the handler returned while its `Tx` was still held elsewhere")));
     };
-    if result.is_err() {
+    if let Err(error) = result {
         // If this fails the connection is gone, and the transaction with it.
         let _ = transaction.rollback().await;
-        return result;
+        return Err(error);
     }
-    (DB::commit(transaction, &call.key, ban).await)
-        .context("the handler returned Ok, but its transaction cannot commit; did it ignore a failed query?")?;
-    call.tasks.iter().filter(|_| queued).for_each(|tasks| tasks.lane.wake());
-    Ok(())
+    (DB::commit(transaction, &call.key, &settlement, ban).await)
+        .context("the handler returned Ok, but its transaction cannot commit; did it ignore a failed query?")
 }
 
 impl<DB: Database> Storage for Pool<DB> {}

@@ -21,8 +21,7 @@ mod crashes {
         let kit = instance(db, |hook| hook.fallback(async |_: oncehook::Event| Ok(())).task("mail", idle).retry([]));
         // Attempts that never end stand for crashes.
         let _first = kit.log().receive("stripe", kit.request(event("evt_1", "paid"))).await;
-        let task =
-            "insert into oncehook_jobs (key, queue, type, due_at, created_at) values ('k', 'task:mail', 'mail', 0, 0)";
+        let task = "insert into oncehook_jobs (key, queue, type, ready_at, created_at) values ('k', 'task:mail', 'mail', 0, 0)";
         db.execute(task).await?;
         let mut unended = kit.log().claim(10).await?;
         for crashes in 1..=10 {
@@ -45,14 +44,13 @@ mod crashes {
 
 mod settled {
     use oncehook::testing::TestKit;
-    use oncehook::{Begun, EventFilter, Job, Outcome, Status};
+    use oncehook::{Begun, Job, Outcome, Status};
 
     use crate::store::instance;
     use crate::support::*;
 
     suite!(sql:
-        a_settled_event_is_processed_at_once,
-        attempts_are_recorded_beside_a_job_that_runs_on,
+        an_attempt_is_recorded_before_its_answer,
         a_key_settled_in_another_database_is_no_success,
     );
 
@@ -67,40 +65,14 @@ mod settled {
         (kit, jobs.try_into().unwrap())
     }
 
-    async fn settle(db: &Db, job: &Job) -> Result {
-        db.execute(&format!("insert into oncehook_settled values ('{}') on conflict do nothing", job.key())).await
-    }
-
-    async fn a_settled_event_is_processed_at_once(db: &Db) -> Result {
-        let (kit, jobs) = four_running(db).await;
-        settle(db, &jobs[0]).await?;
-        let record = kit.record("stripe", "evt_1").await;
-        assert_eq!((record.status, record.next_attempt_at), (Status::Processed, None));
-        assert_eq!(kit.owed().await.len(), 3);
-        for (status, count) in [(Status::Processed, 1), (Status::Processing, 3), (Status::Received, 0)] {
-            let filter = EventFilter { status: Some(status), ..EventFilter::default() };
-            assert_eq!(kit.log().events(&filter).await?.data.len(), count, "{status:?}");
-        }
-
-        for job in jobs {
-            settle(db, &job).await?;
+    async fn an_attempt_is_recorded_before_its_answer(db: &Db) -> Result {
+        let (kit, [first, second, _running, _too]) = four_running(db).await;
+        for (job, id) in [(first, "evt_1"), (second, "evt_2")] {
+            db.execute(&format!("insert into oncehook_settled values ('{}')", job.key())).await?;
             assert_eq!(word(&job.finish(Outcome::Settled).await), "accepted");
+            let record = kit.record("stripe", id).await;
+            assert_eq!((record.status, record.attempts.len()), (Status::Processed, 1));
         }
-        // The last answer has waited for all.
-        assert_eq!((db.count("oncehook_attempts where error is null").await, db.count("oncehook_jobs").await), (4, 0));
-        Ok(())
-    }
-
-    async fn attempts_are_recorded_beside_a_job_that_runs_on(db: &Db) -> Result {
-        let (kit, [first, second, mistaken, _running]) = four_running(db).await;
-        for job in [first, second] {
-            settle(db, &job).await?;
-            job.finish(Outcome::Settled).await;
-        }
-        mistaken.finish(Outcome::Settled).await;
-        until("all are recorded", async || db.count("oncehook_attempts").await == 3).await;
-        let mistaken = kit.record("stripe", "evt_3").await;
-        assert!(mistaken.status == Status::Failed && mistaken.next_attempt_at.is_some(), "its work is still owed");
         Ok(())
     }
 

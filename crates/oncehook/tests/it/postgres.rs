@@ -1,6 +1,5 @@
-//! What only Postgres has: SQL functions for any language, and prepared statements.
+//! What only Postgres has: SQL functions for any language, and its connections.
 
-use oncehook::testing::TestKit;
 use oncehook::{Engine, Store, Task, Webhook};
 use serde_json::json;
 
@@ -10,8 +9,7 @@ use crate::support::*;
 suite!(postgres:
     the_first_commit_settles_a_key,
     any_language_can_queue_a_task,
-    statements_are_prepared_only_without_a_pooler,
-    a_statement_with_many_large_rows_can_be_repeated,
+    many_large_jobs_can_be_claimed,
 );
 
 async fn the_first_commit_settles_a_key(db: &Db) -> Result {
@@ -46,29 +44,7 @@ async fn any_language_can_queue_a_task(db: &Db) -> Result {
     Ok(())
 }
 
-async fn statements_are_prepared_only_without_a_pooler(db: &Db) -> Result {
-    instance(db, |hook| hook).log().ready().await?;
-    // A session can see only its own.
-    let watch = "create table prepared (name text);
-        create function watch() returns trigger language plpgsql as $$ begin
-            insert into prepared select name from pg_prepared_statements where statement like 'insert into %events%';
-            return null;
-        end $$;
-        create trigger watch after insert on oncehook.events execute function watch()";
-    db.execute(watch).await?;
-    let modes: &[_] = if db.sql == Sql::Postgres { &["disable", "prefer", "require"] } else { &["disable", "prefer"] };
-    for mode in modes {
-        let kit = TestKit::new(Webhook::new(stripe(), Store::open(&format!("{}?sslmode={mode}", db.url))?))?;
-        for n in 0..20 {
-            assert_eq!(word(&kit.send(event(&format!("evt_{mode}_{n}"), "paid")).await), "accepted");
-        }
-        assert_eq!(db.count("prepared").await > 0, db.sql == Sql::Postgres, "{mode}");
-        db.execute("delete from prepared").await?;
-    }
-    Ok(())
-}
-
-async fn a_statement_with_many_large_rows_can_be_repeated(db: &Db) -> Result {
+async fn many_large_jobs_can_be_claimed(db: &Db) -> Result {
     let kit = instance(db, |hook| hook.task("big", async |_: Task| Ok(())));
     kit.log().ready().await?;
     db.execute("select oncehook.enqueue('big', repeat('1', 20000)) from generate_series(1, 400)").await?;

@@ -6,7 +6,10 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use oncehook::Mode;
 use oncehook::ledger::Kind;
 use oncehook::remote::{Api, Fetched, Key, NotFetched, RemoteError};
+use oncehook::{Engine, JobFilter};
 use parking_lot::Mutex;
+
+use crate::support::*;
 
 const KEY: &str = "sk_live_onlyForTheStandIn";
 const SUBSCRIPTION: &str = r#"{"id": "sub_1", "object": "subscription", "status": "active"}"#;
@@ -123,4 +126,51 @@ async fn tasks_share_one_question_about_the_keys_mode() {
     let (first, second) = tokio::join!(api.mode(), api.check_key());
     assert_eq!([first.unwrap(), second.unwrap()], [Mode::Test; 2]);
     assert_eq!(*requests.lock(), ["/base/v1/users/me"]);
+}
+
+suite!(sql: a_flagged_object_is_fetched_by_one_instance_and_tried_ever_more_rarely);
+
+async fn a_flagged_object_is_fetched_by_one_instance_and_tried_ever_more_rarely(db: &Db) -> Result {
+    let (store, mut instances) = (db.store(), Vec::new());
+    for _ in 0..2 {
+        // A wrong key, until somebody mends it.
+        let (api, requests) =
+            stand_in("stripe", |n| if n < 3 { (401, "{}".into()) } else { (200, SUBSCRIPTION.into()) }).await;
+        let engine =
+            Engine::builder(store.clone()).source(stripe()).billing(Default::default()).api("stripe", api).build()?;
+        instances.push((engine, requests));
+    }
+    let (engine, clock) = (&instances[0].0, store.clock());
+    let thin = async |event: usize, object: usize| {
+        let body = serde_json::json!({"id": format!("evt_{event}"), "object": "v2.core.event", "livemode": true,
+            "created": jiff::Timestamp::now() - 2 * SECOND, "related_object": {"type": "subscription", "id": format!("sub_{object}")}});
+        engine
+            .ingest(oncehook::Arrival::trusted("stripe", "stripe", body.to_string().into(), String::new).unwrap())
+            .await
+    };
+    let asked = async |instances: &[(Engine, Requests)]| {
+        let passes = instances.iter().map(async |(engine, _)| engine.pass(MINUTE).next().await.unwrap().len());
+        assert!(futures_util::future::join_all(passes).await.iter().all(|jobs| *jobs == 0));
+        instances.iter().map(|(_, requests)| requests.lock().len()).sum::<usize>()
+    };
+    thin(0, 1).await?;
+    assert_eq!(asked(&instances[..1]).await, 1);
+    for (minutes, before) in [(1, 1), (4, 2), (16, 3)] {
+        clock.advance(minutes * MINUTE / 2);
+        assert_eq!(asked(&instances).await, before, "{minutes}");
+        assert_eq!(engine.jobs(&JobFilter::default()).await?.data[0].queue, "refetch:stripe");
+        clock.advance(minutes * MINUTE / 2 + SECOND);
+        assert_eq!(asked(&instances[..1]).await, before + 1, "{minutes}");
+    }
+    let ledger = engine.ledger(None);
+    assert_eq!(ledger.subscription("stripe", "sub_1").await?.unwrap().status, "active");
+    assert_eq!(db.count("oncehook_jobs").await, 0);
+
+    for object in 2..108 {
+        thin(object, object).await?;
+    }
+    let first = ledger.flagged("stripe", None).await?;
+    let rest = ledger.flagged("stripe", first.next_cursor.as_deref()).await?;
+    assert_eq!((first.data.len(), rest.data.len(), rest.next_cursor), (100, 6, None));
+    Ok(())
 }

@@ -33,7 +33,7 @@ async fn a_wrong_set_up_is_named_and_loses_nothing() -> Result {
         is_refused(memory().on(pattern, nothing::<Event>), "names no source").await;
     }
     for pattern in ["", "invoice.paid, invoice.sent", "invoice.paid "] {
-        is_refused(memory().on(pattern, nothing::<Event>), "once for each").await;
+        is_refused(memory().on(pattern, nothing::<Event>), "its own handler").await;
     }
     for pattern in ["order.paid", "entitlement.*"] {
         is_refused(sql().billing(Default::default()).on(pattern, nothing::<Event>), "`on_notice`").await;

@@ -67,10 +67,16 @@ impl Checks {
         self.add("database", Verdict::Ok, format!("{} takes writes", settings.database().ok()?));
         if let Some(config) = config {
             let is_known = |name: &str| engine.providers().any(|(known, _)| known == name);
-            if config.mode != engine.mode() || !config.sources.iter().all(|config| is_known(config.source.name())) {
-                let message = "the server last started with another mode or other sources: restart it";
+            if config.mode == engine.mode() && !config.sources.iter().all(|config| is_known(config.source.name())) {
+                let message = "the server last started with other sources: restart it";
                 self.add("database", Verdict::Warning, message);
+            } else if config.mode != engine.mode() {
+                let (ours, its) = (config.mode.as_str(), engine.mode().as_str());
+                self.add("database", Verdict::Warning, format!("commands default to {its} mode here, not {ours}"));
             }
+        }
+        for problem in report.problems.iter().filter(|problem| matches!(problem.code, "unserved" | "damaged")) {
+            self.add("database", Verdict::Error, format!("{} Run `{}`.", problem.message, problem.command));
         }
         self.clock("the database", its_time.duration_since(our_time));
         for source in &report.sources {

@@ -49,6 +49,7 @@ pub async fn run(Args { file, mode, dry_run, format }: Args, settings: &Settings
     drop(bar);
     if !dry_run {
         engine.finish_erasures().await?;
+        output::when_work_starts(&engine).await?;
     }
     let (customers, notices) = (links.len() as u64, import.notices());
     if format.json {

@@ -47,6 +47,7 @@ pub async fn run(args: &Args, settings: &Settings, engine: &Engine) -> Result<()
     }
     if !args.dry_run {
         engine.finish_erasures().await?;
+        output::when_work_starts(engine).await?;
     }
     let failed = failed.into_iter().filter(|(key, _)| !done.contains(key)).map(|(key, why)| (key.id, why)).collect();
     let report = RefetchReport { dry_run: args.dry_run, refetched: done.len(), notices: import.notices(), failed };

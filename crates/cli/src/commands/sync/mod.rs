@@ -87,6 +87,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<()> {
     let report = sync.report(args.dry_run).await?;
     if !args.dry_run {
         engine.finish_erasures().await?;
+        output::when_work_starts(&engine).await?;
     }
     if args.format.json {
         output::json(&report)?

@@ -112,7 +112,8 @@ fn the_doctor_names_each_fault() {
     project.write("oncehook.toml", format!("mode = 'test'\n{config}\n[products.team]\nentitlements = ['team']"));
     project.write(".env", "");
     let output = project.fail("doctor");
-    for part in ["cannot connect to 127.0.0.1", "`team` lists no id", "another mode", "1 check failed"] {
+    for part in ["cannot connect to 127.0.0.1", "`team` lists no id", "commands default to live mode", "1 check failed"]
+    {
         assert!(output.contains(part), "{part}: {output}");
     }
 }

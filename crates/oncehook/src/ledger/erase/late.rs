@@ -5,31 +5,31 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
-use oncehook_ledger::{Key, Kind, Parties, Reading, Row};
+use oncehook_core::Mode;
+use oncehook_ledger::{Key, Kind, Objects, Parties, Reading, Row};
 
-use super::{Erasure, Whose, must_go, read_parties, select_states};
-use crate::engine::Engine;
+use super::{Erasure, Whose, must_go, read_parties};
 use crate::error::Result;
-use crate::store::{Sql, values};
-
-/// The time of the newest erasure.
-pub(crate) const ERASED_UNTIL: &str = "erased_until";
-/// The subjects whose erasure has more to cover: `oncehook_meta` has a key for each, after this prefix.
-const PENDING_PREFIX: &str = "erase:";
-/// Selects those keys.
-pub(crate) const PENDING: &str = "key > 'erase:' and key < 'erase;'";
+use crate::jobs::Upkeep;
+use crate::ledger::{Change, Ledger};
+use crate::store::timestamp;
 
 /// Objects with their subjects and customers.
 struct Known(HashMap<Key, Parties>);
 
 impl Known {
-    async fn load(sql: &Sql, keys: impl Iterator<Item = &Key>) -> Result<Self> {
-        let (text, ids) = select_states(keys);
-        let mut known = read_parties(sql.query_each(&text, &ids).await?)?;
-        let parties: Vec<Key> =
-            known.iter().flat_map(|(key, of)| subjects(key, of).chain(of.customers.clone())).collect();
-        let (text, ids) = select_states(parties.iter());
-        known.extend(read_parties(sql.query_each(&text, &ids).await?)?);
+    /// As they will be once the `changed` rows are written.
+    async fn load(change: &mut Change, changed: &[Row], mut keys: Vec<Key>) -> Result<Self> {
+        let mut known = HashMap::new();
+        let changed: HashMap<_, _> = changed.iter().map(|row| (&row.key, &row.state)).collect();
+        for _objects_and_then_their_parties in 0..2 {
+            let states = change.load(&keys).await?;
+            let newest = |(key, stored): (Key, Option<_>)| {
+                Some((key.clone(), changed.get(&key).map(|new| new.to_vec()).or(stored)?))
+            };
+            known.extend(read_parties(keys.into_iter().zip(states).filter_map(newest)));
+            keys = known.iter().flat_map(|(key, of)| subjects(key, of).chain(of.customers.clone())).collect();
+        }
         Ok(Self(known))
     }
 
@@ -55,16 +55,16 @@ fn subjects<'a>(key: &'a Key, parties: &'a Parties) -> impl Iterator<Item = Key>
     parties.subjects.iter().map(|subject| Key::subject(key.mode, subject))
 }
 
-impl Engine {
-    /// Call it after a fold that changed `rows`. Returns those of its `events` that must not keep their payload.
+impl Change {
+    /// Call it after a fold. Returns those of its `events` that must not keep their payload.
     ///
     /// An old object that turns out to be an erased subject's may have earlier events, and a customer. Finding those
-    /// takes too long for this transaction, so it is left to [`finish_erasures`](Self::finish_erasures).
-    pub(crate) async fn uphold_erasures(
-        sql: &Sql,
+    /// takes too long for this transaction, so it is left to upkeep.
+    pub(in crate::ledger) async fn uphold_erasures(
+        &mut self,
         until: Timestamp,
         events: &[(i64, &Reading)],
-        rows: &[Row],
+        changed: &[Row],
     ) -> Result<Vec<i64>> {
         let occurred = |reading: &Reading| reading.occurred_at.unwrap_or(Timestamp::MIN);
         let events: Vec<_> = events.iter().filter(|(_, reading)| occurred(reading) <= until).collect();
@@ -73,14 +73,15 @@ impl Engine {
                 && row.key.kind != Kind::Grant
                 && row.linked.iter().any(|link| link.target.kind == Kind::Subject)
         };
-        let rows: Vec<&Row> = rows.iter().filter(newly_owned).collect();
+        let rows: Vec<&Row> = changed.iter().filter(newly_owned).collect();
         if events.is_empty() && rows.is_empty() {
             return Ok(Vec::new());
         }
-        let mentioned = events.iter().flat_map(|(_, reading)| &reading.mentions);
-        let known = Known::load(sql, mentioned.chain(rows.iter().map(|row| &row.key))).await?;
+        let mut keys: Vec<Key> = events.iter().flat_map(|(_, reading)| reading.mentions.clone()).collect();
+        keys.extend(rows.iter().map(|row| row.key.clone()));
+        let known = Known::load(self, changed, keys).await?;
 
-        let created = |row: &Row| crate::clock::timestamp(row.created_at);
+        let created = |row: &Row| timestamp(row.created_at);
         let mut pending: BTreeSet<_> =
             rows.iter().filter_map(|row| known.erased_owner(&row.key, created(row))).collect();
         let mut erased = Vec::new();
@@ -92,33 +93,28 @@ impl Engine {
                 pending.extend(unmarked.filter_map(|key| known.erased_owner(key, since)));
             }
         }
-        for subject in pending {
-            sql.set_meta(&format!("{PENDING_PREFIX}{subject}"), &crate::random::hex::<8>()).await?;
-        }
+        let mode = self.commit.deployment.jobs.mode_for(Mode::Live);
+        self.commit.jobs.extend(pending.into_iter().map(|subject| Upkeep::Erase { subject }.job(mode)));
         Ok(erased)
     }
+}
 
-    /// Extends erasures to the old purchases that a late event, a fetch or a link has since shown to be the erased
-    /// subject's. [`upkeep`](Self::upkeep) does this by itself.
-    pub async fn finish_erasures(&self) -> Result<()> {
-        while self.finish_next_erasure().await? {}
-        Ok(())
-    }
-
-    /// Says whether there was one.
-    pub(crate) async fn finish_next_erasure(&self) -> Result<bool> {
-        let text = format!("select key, value from oncehook_meta where {PENDING} limit 1");
-        let Some((key, token)) = self.0.store.read::<(String, String)>(&text, &[]).await?.pop() else {
-            return Ok(false);
-        };
-        let subject = Key::subject(self.mode(), &key[PENDING_PREFIX.len()..]);
-        let erasure = Erasure { engine: self, subject: &subject.id, at: Timestamp::MIN, resumed: true, dry_run: false };
-        if let Some(at) = erasure.parties([&subject].into_iter()).await?.get(&subject).and_then(|of| of.erased_at) {
+impl Ledger {
+    pub(in crate::ledger) async fn finish_erasure(&self, subject: &str) -> Result<()> {
+        // This run covers all that are waiting. One that is queued later may know of more, and stays.
+        let waiting = self.deployment.jobs.waiting_erasures().await?;
+        let erasure = Erasure { ledger: self, subject, at: Timestamp::MIN, resumed: true, dry_run: false };
+        let key = Key::subject(self.mode, subject);
+        if let Some(at) = erasure.parties([&key].into_iter()).await?.get(&key).and_then(|of| of.erased_at) {
             Erasure { at, ..erasure }.run().await?;
         }
-        // A new token means that more has turned up meanwhile.
-        let text = "delete from oncehook_meta where key = ?1 and value = ?2";
-        self.0.store.write(async move |sql| sql.execute(text, &values![key, token]).await).await?;
-        Ok(true)
+        self.deployment.jobs.forget(waiting.into_iter().filter(|(_, of)| of == subject).map(|(seq, _)| seq)).await
+    }
+
+    pub(crate) async fn finish_erasures(&self) -> Result<()> {
+        while let Some((_, subject)) = self.deployment.jobs.waiting_erasures().await?.pop() {
+            self.finish_erasure(&subject).await?;
+        }
+        Ok(())
     }
 }

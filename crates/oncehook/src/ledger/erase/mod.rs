@@ -11,26 +11,20 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use oncehook_core::Mode;
-use oncehook_ledger::{Fact, Key, Kind, Parties};
+use oncehook_ledger::{Fact, Input, Key, Kind, Parties};
 use serde::Serialize;
 
-pub(crate) use self::late::{ERASED_UNTIL, PENDING};
 use self::scope::Scope;
-use super::Entry;
-use super::books::VERSION;
-use super::objects::KEY;
-use crate::engine::Engine;
+use super::Ledger;
+use super::objects::{KEY, KNOWN};
 use crate::error::Result;
-use crate::store::{Sql, Value, values};
+use crate::jobs::replay::erase_events;
+use crate::store::{Store, Value, each, timestamp, values};
 
-/// Small enough that receiving does not notice the lock.
+/// Small enough that receiving does not notice one batch.
 const BATCH: usize = 256;
-/// Takes the place of an error, which may quote what the app was sent.
-const ERASED_ERROR: &str = "(erased)";
-/// Logged as an attempt, so that nothing suggests that the job was done.
-const CANCELLED: &str = "cancelled: its subject was erased";
 
-/// What [`Engine::erase`] did, or would do.
+/// What [`Engine::erase`](crate::Engine::erase) did, or would do.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
@@ -74,7 +68,7 @@ pub struct SharedCustomer {
 /// One run over one subject.
 #[derive(Clone, Copy)]
 struct Erasure<'a> {
-    engine: &'a Engine,
+    ledger: &'a Ledger,
     subject: &'a str,
     at: Timestamp,
     /// It finishes an earlier erasure, and so must leave alone what the subject has bought since.
@@ -82,51 +76,50 @@ struct Erasure<'a> {
     dry_run: bool,
 }
 
-impl Engine {
-    /// Drops the payloads of a subject's events and the email on its orders, in both modes. With `dry_run` it only counts.
-    ///
-    /// Ids, amounts and entitlements stay. Jobs that are still owed on those events are cancelled. An event from before
-    /// now that arrives later is logged and folded, but neither kept nor delivered; what happens after now is stored as
-    /// usual. It reads every purchase once, without holding up receiving, and can be interrupted and run again.
-    pub async fn erase(&self, subject: &str, dry_run: bool) -> Result<Erased> {
-        self.register().await?;
-        let at = self.0.store.clock().now();
+impl Ledger {
+    pub(crate) async fn erase(&self, subject: &str, dry_run: bool) -> Result<Erased> {
+        super::catalog(&*self.deployment.join().await?, self.mode)?;
+        // By the store's clock: if this machine's were fast, purchases that are yet to come would count as erased.
+        let at = timestamp(self.store().measure_time().await?);
         let marks = [Mode::Live, Mode::Test].map(|mode| Fact::erase(Key::subject(mode, subject), at));
         let facts = marks.into_iter().collect::<Result<_, _>>()?;
         if !dry_run {
-            self.write_ledger(async move |engine, sql| {
-                let folded = engine.fold(&sql, Entry { facts, ..Entry::default() }).await?;
-                let earlier = sql.meta(ERASED_UNTIL).await?.and_then(|earlier| earlier.parse().ok());
-                sql.set_meta(ERASED_UNTIL, &at.max(earlier.unwrap_or(at)).to_string()).await?;
-                sql.set_meta(VERSION, &crate::random::hex::<8>()).await?;
-                Ok(folded)
-            })
-            .await?;
+            let noted = self.deployment.edit(Vec::new(), move |setup, _, _| {
+                setup.erased_until = setup.erased_until.max(Some(at));
+                Ok(())
+            });
+            noted.await?;
+            self.apply(Input { facts, ..Input::default() }).await?;
         }
-        Erasure { engine: self, subject, at, resumed: false, dry_run }.run().await
+        Erasure { ledger: self, subject, at, resumed: false, dry_run }.run().await
     }
 }
 
 impl Erasure<'_> {
+    fn store(&self) -> &Store {
+        self.ledger.store()
+    }
+
+    /// Whom these objects concern, and perhaps others with their ids.
+    async fn parties(self, keys: impl Iterator<Item = &Key>) -> Result<HashMap<Key, Parties>> {
+        let ids: BTreeSet<&str> = keys.map(|key| &*key.id).collect();
+        let text = format!("select {KEY}, o.state from oncehook_objects o where o.id @in and {}", *KNOWN);
+        Ok(read_parties(self.store().scan(each(text, ids.into_iter().map(|id| values![id]))).await?))
+    }
+
     async fn run(self) -> Result<Erased> {
-        let store = &self.engine.0.store;
+        let store = self.store();
         let Scope { objects, events, mut erased } = Scope::find(self).await?;
         let events: Vec<i64> = events.into_iter().collect();
         for batch in events.chunks(BATCH) {
-            let text = "select (select count(*) from oncehook_payloads p where p.event = r.column1),
-                (select count(*) from oncehook_jobs j where j.event = r.column1) from {table}";
-            for (payloads, jobs) in store.scan_each::<(i64, i64), 1>(text, &rows(batch)).await? {
+            let text = "select (select count(*) from oncehook_payloads p where p.seq = r.column1),
+                (select count(*) from oncehook_jobs j where j.event = r.column1) from @table";
+            for (payloads, jobs) in store.scan::<(i64, i64)>(each(text, rows(batch))).await? {
                 erased.payloads += payloads as u64;
                 erased.cancelled_jobs += jobs as u64;
             }
             if !self.dry_run {
-                let batch = batch.to_vec();
-                let dropped = store.write(async move |sql| {
-                    // A replay that is under way commits first, so that its job is cancelled too.
-                    sql.lock().await?;
-                    drop_payloads(&sql, &batch).await
-                });
-                dropped.await?;
+                store.commit(erase_events(batch, store.now_ms())).await?;
             }
         }
         erased.notices = self.scrub_notices(&objects).await?;
@@ -138,37 +131,16 @@ impl Erasure<'_> {
     }
 }
 
-/// Drops events' payloads, with what may quote them and the jobs that would need them.
-pub(crate) async fn drop_payloads(sql: &Sql, events: &[i64]) -> Result<()> {
-    if events.is_empty() {
-        return Ok(());
-    }
-    let events = rows(events);
-    let scrub =
-        format!("update oncehook_attempts set error = '{ERASED_ERROR}' where event {{in}} and error <> '{CANCELLED}'");
-    sql.execute_each(&scrub, &events).await?;
-    let cancel = "delete from oncehook_jobs where event {in} returning event, seq, queue";
-    let cancelled = sql.query_each::<(i64, i64, String), 1>(cancel, &events).await?;
-    let attempts: Vec<_> =
-        cancelled.into_iter().map(|(event, job, queue)| values![event, job, queue, sql.now_ms, 0, CANCELLED]).collect();
-    sql.execute_each("insert into oncehook_attempts (event, job, queue, at, duration_ms, error) {rows}", &attempts)
-        .await?;
-    sql.execute_each("delete from oncehook_payloads where event {in}", &events).await
-}
-
-fn rows(seqs: &[i64]) -> Vec<[Value<'static>; 1]> {
+fn rows(seqs: &[i64]) -> Vec<[Value; 1]> {
     seqs.iter().map(|seq| values![*seq]).collect()
 }
 
-/// The query and its rows that find these objects, and perhaps others with their ids.
-fn select_states<'a>(keys: impl Iterator<Item = &'a Key>) -> (String, Vec<[Value<'a>; 1]>) {
-    let ids: BTreeSet<&str> = keys.map(|key| &*key.id).collect();
-    let text = format!("select {KEY}, o.state from oncehook_objects o where o.id {{in}}");
-    (text, ids.into_iter().map(|id| values![id]).collect())
-}
-
-fn read_parties(states: Vec<(Key, Vec<u8>)>) -> Result<HashMap<Key, Parties>> {
-    states.into_iter().map(|(key, state)| Ok((key.clone(), oncehook_ledger::parties(&key, &state)?))).collect()
+/// A damaged object concerns nobody that can be told, and must not stop the erasure of all the rest.
+fn read_parties(states: impl IntoIterator<Item = (Key, Vec<u8>)>) -> HashMap<Key, Parties> {
+    states
+        .into_iter()
+        .filter_map(|(key, state)| Some((key.clone(), oncehook_ledger::parties(&key, &state).ok()?)))
+        .collect()
 }
 
 fn is_purchase(key: &Key) -> bool {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use oncehook_core::Mode;
-use oncehook_ledger::{Fact, Key, Kind, Parties};
+use oncehook_ledger::{Fact, Input, Key, Kind, Parties, providers};
 
-use super::{BATCH, Erased, Erasure, SharedCustomer, Whose, is_purchase, must_go, read_parties, rows, select_states};
+use super::{BATCH, Erased, Erasure, SharedCustomer, Whose, is_purchase, must_go, read_parties, rows};
 use crate::error::Result;
-use crate::events::{SELECT_STORED, StoredEvent};
-use crate::ledger::objects::{KEY, key_values};
-use crate::store::{Value, values};
+use crate::ledger::objects::{KEY, KNOWN, key_values};
+use crate::store::events::SELECT_STORED;
+use crate::store::{Statement, Value, each, sql, values};
 
 /// How many objects one statement looks through, and for how many ids.
 const SEARCHED_OBJECTS: i64 = 50_000;
@@ -43,8 +43,11 @@ impl Scope {
 
     /// Adds the subject's purchases and accounts. Returns its customers, and those who paid for it.
     async fn add_owned(&mut self, erasure: Erasure<'_>) -> Result<BTreeSet<Key>> {
-        // RevenueCat's customers are the subjects themselves.
-        let users = [Mode::Live, Mode::Test].map(|mode| Key::new(mode, "revenuecat", Kind::Customer, erasure.subject));
+        let providers = providers::ALL.iter().filter(|provider| provider.customers_are_subjects());
+        let users = providers.flat_map(|of| {
+            [Mode::Live, Mode::Test].map(|mode| Key::new(mode, of.name, Kind::Customer, erasure.subject))
+        });
+        let users: Vec<_> = users.collect();
         let mut found = erasure.parties(users.iter()).await?;
         found.extend(erasure.search(&[erasure.subject]).await?);
         let mut customers = BTreeSet::new();
@@ -101,19 +104,18 @@ impl Scope {
     /// Adds those of the events that must go. Returns what they show to be the subject's as well: an invoice, a card, a
     /// subscription's first order. Other events about these may name nothing else.
     async fn add_events(&mut self, erasure: Erasure<'_>, events: &[i64]) -> Result<Vec<Key>> {
-        let store = &erasure.engine.0.store;
-        let text = format!("{SELECT_STORED} where p.event {{in}}");
-        let mut readings = HashMap::new();
-        for stored in store.scan_each::<StoredEvent, 1>(&text, &rows(events)).await? {
-            readings.insert(stored.seq, oncehook_ledger::read(&stored.unpack()?, &[]));
-        }
+        let store = erasure.store();
+        let text = format!("{SELECT_STORED} where p.seq @in");
+        let stored = store.stored_events(each(text, rows(events))).await?.into_iter();
+        let readings: HashMap<_, _> =
+            stored.filter_map(|(seq, event)| Some((seq, oncehook_ledger::read(&event?, &[])))).collect();
         let mentioned = readings.values().flat_map(|reading| &reading.mentions);
         let parties = erasure.parties(mentioned.filter(|key| !self.objects.contains(key))).await?;
         let is_others = |key: &Key| parties.get(key).is_some_and(|of| !of.subjects.is_empty() && !erasure.owns(of));
 
         let mut more = Vec::new();
-        let text = "select seq, received_at from oncehook_events where seq {in}";
-        for (event, received_at) in store.scan_each::<(i64, i64), 1>(text, &rows(events)).await? {
+        let text = "select seq, received_at from oncehook_events where seq @in";
+        for (event, received_at) in store.scan::<(i64, i64)>(each(text, rows(events))).await? {
             let reading = readings.get(&event);
             let occurred_later = reading.is_none_or(|reading| reading.occurred_at > Some(erasure.at));
             if erasure.resumed && received_at > erasure.at.as_millisecond() && occurred_later {
@@ -148,49 +150,48 @@ impl Erasure<'_> {
         self.resumed && parties.created_at > Some(self.at)
     }
 
-    pub(super) async fn parties(self, keys: impl Iterator<Item = &Key>) -> Result<HashMap<Key, Parties>> {
-        let (text, ids) = select_states(keys);
-        read_parties(self.engine.0.store.scan_each(&text, &ids).await?)
-    }
-
     /// The purchases, accounts and customers whose state holds one of these ids, and perhaps a few more.
     ///
     /// Links would not do: a purchase that names its owner has none to its customer, and an unlisted payment has none
     /// at all. Keeping those would slow every purchase down for the sake of a rare erasure.
     async fn search(self, ids: &[&str]) -> Result<HashMap<Key, Parties>> {
-        let store = &self.engine.0.store;
-        let last = store.read::<Option<i64>>("select max(seq) from oncehook_objects", &[]).await?.pop().flatten();
+        let store = self.store();
+        let last = store.read::<Option<i64>>(sql!("select max(seq) from oncehook_objects")).await?.pop().flatten();
+        let kinds = [Kind::Subscription, Kind::Order, Kind::Account, Kind::Customer]
+            .map(|kind| kind.code().to_string())
+            .join(", ");
         let mut found = Vec::new();
         for ids in ids.chunks(SEARCHED_IDS) {
             let patterns: Vec<_> = ids.iter().map(|id| pattern(id)).collect();
             let any: Vec<_> = (0..ids.len()).map(|at| format!("o.state like ?{}", at + 3)).collect();
             let text = format!(
                 "select {KEY}, o.state from oncehook_objects o
-                where o.seq > ?1 and o.seq <= ?2 and o.kind in (1, 2, 3, 7) and ({})",
+                where o.seq > ?1 and o.seq <= ?2 and o.kind in ({kinds}) and {} and ({})",
+                *KNOWN,
                 any.join(" or ")
             );
             for after in (0..last.unwrap_or(0)).step_by(SEARCHED_OBJECTS as usize) {
-                let patterns = patterns.iter().map(|pattern| Value::from(pattern.as_bytes()));
-                let values: Vec<_> = values![after, after + SEARCHED_OBJECTS].into_iter().chain(patterns).collect();
-                found.extend(store.scan(&text, &values).await?);
+                let patterns = patterns.iter().map(|pattern| Value::from(pattern.clone().into_bytes()));
+                let values = values![after, after + SEARCHED_OBJECTS].into_iter().chain(patterns);
+                found.extend(store.scan(Statement::new(text.clone(), values)).await?);
             }
         }
-        read_parties(found)
+        Ok(read_parties(found))
     }
 
     async fn mark(self, keys: &[Key]) -> Result<()> {
         if !self.dry_run {
             let facts = keys.iter().map(|key| Fact::erase(key.clone(), self.at)).collect::<Result<_, _>>()?;
-            self.engine.ledger(None).record(facts).await?;
+            self.ledger.apply(Input { facts, ..Input::default() }).await?;
         }
         Ok(())
     }
 
     async fn events_of(self, keys: &[Key]) -> Result<Vec<i64>> {
         let text = format!(
-            "select m.event from oncehook_objects o join oncehook_mentions m on m.object = o.seq where ({KEY}) {{in}}"
+            "select m.event from oncehook_objects o join oncehook_mentions m on m.object = o.seq where ({KEY}) @in"
         );
-        self.engine.0.store.scan_each(&text, &keys.iter().map(key_values).collect::<Vec<_>>()).await
+        self.store().scan(each(text, keys.iter().map(key_values))).await
     }
 }
 

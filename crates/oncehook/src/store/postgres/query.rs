@@ -2,48 +2,47 @@
 
 use std::borrow::Cow;
 
-use tokio_postgres::types::Type;
+use futures_util::TryStreamExt;
+use tokio_postgres::Client;
+use tokio_postgres::types::{ToSql, Type};
 
-use super::connection::{Connection, Parameter};
 use crate::error::Result;
-use crate::store::Value;
-use crate::store::sql::{Row, Statement, expand};
+use crate::store::sql::expand;
+use crate::store::{Rows, Statement, Value};
 
-pub(super) async fn run(connection: &Connection, statement: Statement<'_>) -> Result<Vec<Row>> {
-    connection.query(translate(statement), parameters(statement)).await?.into_iter().map(cells).collect()
-}
+type Parameter<'a> = (Box<dyn ToSql + Send + Sync + 'a>, Type);
 
-/// For a statement whose best plan depends on its values.
-pub(super) async fn scan(connection: &Connection, statement: Statement<'_>) -> Result<Vec<Row>> {
-    connection.query_once(&translate(statement), parameters(statement)).await?.into_iter().map(cells).collect()
-}
-
-fn parameters(statement: Statement<'_>) -> Vec<Parameter<'_>> {
-    match statement.width {
+/// An unnamed statement, which takes one round trip.
+pub(super) async fn run(client: &Client, statement: &Statement) -> Result<Rows> {
+    let parameters: Vec<_> = match statement.width {
         None => statement.values.iter().map(scalar).collect(),
         Some(width) => (0..width).map(|column| array(&statement.values[column..], width)).collect(),
-    }
+    };
+    let rows: Vec<_> = client.query_typed_raw(&translate(statement)?, parameters).await?.try_collect().await?;
+    rows.iter().map(|row| (0..row.len()).map(|column| Ok(cell(row, column)?)).collect()).collect()
 }
 
-fn translate(statement: Statement<'_>) -> String {
+fn translate(statement: &Statement) -> Result<String> {
     // In a `from`, `unnest` would copy each array to a temporary table first.
     let rows = || {
         let columns = (1..=statement.width.unwrap_or(0)).map(|column| format!("unnest(${column}) column{column}"));
         format!("select {}", columns.collect::<Vec<_>>().join(","))
     };
-    let text = statement.text.replace("oncehook_", "oncehook.").replace('?', "$");
-    expand(&text, |mark| match mark {
-        "rows" => rows(),
-        "in" if statement.width == Some(1) => "= any($1)".into(),
-        "in" => format!("in ({})", rows()),
-        "table" => format!("({}) r", rows()),
-        "skip locked" => "for update skip locked".into(),
-        "json" => "::json".into(),
-        _ => String::new(),
+    expand(&statement.text.replace("oncehook_", "oncehook.").replace('?', "$"), |mark| {
+        Some(match mark {
+            "rows" => rows(),
+            "in" if statement.width == Some(1) => "= any($1)".into(),
+            "in" => format!("in ({})", rows()),
+            "table" => format!("({}) r", rows()),
+            "skip_locked" => "for update skip locked".into(),
+            "json" => "::json".into(),
+            "now" => "oncehook.now_ms()".into(),
+            _ => return None,
+        })
     })
 }
 
-fn scalar<'a>(value: &'a Value<'_>) -> Parameter<'a> {
+fn scalar(value: &Value) -> Parameter<'_> {
     match value {
         Value::Int(_) => (Box::new(int(value)), Type::INT8),
         // No key holds NUL, so a look-up with it must find nothing, not a key with U+FFFD in its place.
@@ -54,7 +53,7 @@ fn scalar<'a>(value: &'a Value<'_>) -> Parameter<'a> {
 }
 
 /// The column that starts at `values[0]`.
-fn array<'a>(values: &'a [Value<'_>], width: usize) -> Parameter<'a> {
+fn array(values: &[Value], width: usize) -> Parameter<'_> {
     let column = values.iter().step_by(width);
     match values[0] {
         Value::Int(_) => (Box::new(column.map(int).collect::<Vec<_>>()), Type::INT8_ARRAY),
@@ -63,31 +62,28 @@ fn array<'a>(values: &'a [Value<'_>], width: usize) -> Parameter<'a> {
     }
 }
 
-fn int(value: &Value<'_>) -> Option<i64> {
+fn int(value: &Value) -> Option<i64> {
     if let Value::Int(int) = value { *int } else { None }
 }
 
 /// Postgres cannot hold NUL in text. Keys are free of it by now; this is for error messages.
-fn text<'a>(value: &'a Value<'_>) -> Option<Cow<'a, str>> {
+fn text(value: &Value) -> Option<Cow<'_, str>> {
     let Value::Text(Some(text)) = value else { return None };
     Some(if text.contains('\0') { text.replace('\0', "\u{fffd}").into() } else { Cow::Borrowed(text) })
 }
 
-fn bytes<'a>(value: &'a Value<'_>) -> Option<&'a [u8]> {
+fn bytes(value: &Value) -> Option<&[u8]> {
     if let Value::Bytes(bytes) = value { bytes.as_deref() } else { None }
 }
 
-fn cells(row: tokio_postgres::Row) -> Result<Row> {
-    (0..row.len()).map(|column| Ok(cell(&row, column)?)).collect()
-}
-
-fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Value<'static>, tokio_postgres::Error> {
+fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Value, tokio_postgres::Error> {
     Ok(match *row.columns()[column].type_() {
+        Type::VOID => Value::Int(None),
         Type::BOOL => row.try_get::<_, Option<bool>>(column)?.into(),
         Type::INT2 => row.try_get::<_, Option<i16>>(column)?.map(i64::from).into(),
         Type::INT4 => row.try_get::<_, Option<i32>>(column)?.map(i64::from).into(),
         Type::INT8 => row.try_get::<_, Option<i64>>(column)?.into(),
-        Type::BYTEA => Value::Bytes(row.try_get::<_, Option<Vec<u8>>>(column)?.map(Cow::Owned)),
+        Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(column)?.into(),
         _ => row.try_get::<_, Option<String>>(column)?.into(),
     })
 }

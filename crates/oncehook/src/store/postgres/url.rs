@@ -11,7 +11,6 @@ use super::tls::{self, Check, Fault, Roots};
 use crate::error::{Error, Result, describe};
 
 /// What to say to a URL whose scheme is `prisma+postgres` or `prisma`.
-#[expect(dead_code)]
 pub(in crate::store) const PRISMA_HINT: &str = "a prisma+postgres:// or prisma:// URL speaks HTTP, to Prisma's own \
     client: use the database's postgres:// URL, which the Prisma Console and `prisma dev` also give";
 
@@ -32,10 +31,8 @@ pub(super) struct Server {
     pub config: Config,
     pub tls: MakeRustlsConnect,
     /// Prisma's `connection_limit`, which is at least 1.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub connection_limit: Option<usize>,
     /// Whether the host is one on which an idle process should leave the database alone.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub sleeps: bool,
 }
 

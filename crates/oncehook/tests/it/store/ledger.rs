@@ -203,6 +203,9 @@ async fn a_catalog_change_reaches_earlier_purchases(db: &Db) -> Result {
 }
 
 async fn rebuild_repairs_damage_and_repeats_no_notice(db: &Db) -> Result {
+    const ROWS: &str =
+        "select seq, id, kind, provider, mode, state, view, status, attention, unowned, created_at, wake_at,
+        refetch_at, related from oncehook_objects order by seq";
     let app = App::start(Some(200)).await?;
     let notices = app.destination("app").events(Vec::new()).notices(vec!["*".into()]);
     let (kit, ledger) = shop(db, |hook| hook.destination(notices));
@@ -211,13 +214,13 @@ async fn rebuild_repairs_damage_and_repeats_no_notice(db: &Db) -> Result {
     ledger.expect_order("stripe", "pi_expected", expectation).await?;
     ledger.grant("ws_3", "support", Grant::default()).await?;
     assert!(kit.run_due().await.0 > 8);
-    let (healthy, rows) = (everything(&ledger).await?, db.rows("select * from oncehook_objects order by seq").await);
+    let (healthy, rows) = (everything(&ledger).await?, db.rows(ROWS).await);
 
     let mut progress = Vec::new();
     let rebuilt = ledger.rebuild(|done, all| progress.push((done, all))).await?;
     assert_eq!((rebuilt.changed, rebuilt.events), (0, db.count("oncehook_events").await));
     assert!(progress.is_sorted() && progress.last().is_some_and(|(done, all)| done == all));
-    assert!(rows == db.rows("select * from oncehook_objects order by seq").await);
+    assert!(rows == db.rows(ROWS).await);
 
     for damage in [
         "update oncehook_objects set view = replace(view, '\"pro\"', '\"free\"'), status = 'odd' where kind < 7",
@@ -228,7 +231,7 @@ async fn rebuild_repairs_damage_and_repeats_no_notice(db: &Db) -> Result {
         assert!(everything(&ledger).await? != healthy);
         assert!(ledger.rebuild(|_, _| {}).await?.changed > 0, "{damage}");
         assert_eq!(everything(&ledger).await?, healthy, "{damage}");
-        assert!(rows == db.rows("select * from oncehook_objects order by seq").await, "{damage}");
+        assert!(rows == db.rows(ROWS).await, "{damage}");
     }
     assert_eq!(kit.run_due().await, (0, 0));
     Ok(())

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use oncehook_core::claim::{Answer, Claim, MemoryStore, Protocol, Step, Store, Upstash};
-use oncehook_core::{Identity, Mode, Reply, Source};
+use oncehook_core::{Identity, Mode, Reply, Source, body};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -23,6 +23,8 @@ enum Command {
     Next { claim: u64, answer: Answer, now_ms: u64 },
     /// Frees a handle.
     Free(u64),
+    /// The limits within which a body is read.
+    BodyLimits,
     /// The answer to a request whose body could not be read.
     Unread(Unread),
     /// The headers with which a provider would send the body.
@@ -144,6 +146,9 @@ impl Handles {
                 let identity = Identity { id, kind, mode, account, stray: false };
                 text(&header_pairs(&source.build()?.sign_as(&body, &identity, timestamp(now_ms))))
             }
+            Command::BodyLimits => text(
+                &json!({"timeoutMs": body::TIMEOUT.as_millis() as u64, "small": body::SMALL_BYTES, "allLarge": body::ALL_LARGE_BYTES}),
+            ),
             Command::UpstashVariables => text(&Upstash::VARIABLES),
         }
     }

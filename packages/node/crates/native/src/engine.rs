@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -11,20 +12,34 @@ use napi::bindgen_prelude::PromiseRaw;
 use napi::{Either, Env};
 use napi_derive::napi;
 use oncehook::ledger::{Billing, NOTICE_TYPES, Product};
-use oncehook::{Begun, Mode, Reply, Store};
+use oncehook::{Begun, Mode, Reply, Store, check_event_pattern};
 use oncehook_bridge::{Failure, SourceOptions, header_map, parse};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use tokio::sync::watch;
 
+use crate::host::Variables;
 use crate::job::Job;
 use crate::outbox::Outbox;
-use crate::routes::{self, Answer};
+use crate::pass::Pass;
+use crate::routes::{self, Response};
 use crate::{failed, json, ledger, thrown};
+
+/// How long a pass goes on taking jobs, unless a drain says otherwise.
+const BUDGET: Duration = Duration::from_secs(10);
+/// How long `close` waits for webhooks and jobs.
+const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Options {
     database: String,
+    /// The process's environment, as JavaScript sees it.
+    variables: Variables,
+    /// The file that called `oncehook()`, and the script that Node was started with.
+    files: Vec<PathBuf>,
+    sleep: Option<bool>,
+    background: Option<bool>,
     sources: BTreeMap<String, SourceOptions>,
     /// Types, by source.
     events: BTreeMap<String, Vec<String>>,
@@ -41,7 +56,6 @@ struct Options {
     retry_ms: Option<Vec<u64>>,
     retention_ms: Option<u64>,
     api_token: Option<String>,
-    cron_secret: Option<String>,
 }
 
 /// Engines on one database share its thread and connections, however often a module is loaded again.
@@ -62,6 +76,9 @@ pub struct Shared {
     pub api_token: Option<String>,
     pub cron_secret: Option<String>,
     pub router: OnceLock<axum::Router>,
+    /// True once it takes no more jobs.
+    pub stopped: watch::Sender<bool>,
+    background: bool,
     _store: Arc<Store>,
 }
 
@@ -74,8 +91,23 @@ impl Shared {
             let advice = format!("Notices are {}. A provider's own types go under `events`.", NOTICE_TYPES.join(", "));
             return Err(thrown(Failure::new("setup", format!("`on` has {kind:?}, which is no notice. {advice}"))));
         }
-        let store = shared_store(&options.database).map_err(failed)?;
-        let mut builder = oncehook::Engine::builder(Store::clone(&store)).mode(options.mode).handle_notices(options.on);
+        for (name, types) in &options.events {
+            let source: Vec<_> = sources.iter().filter(|source| source.name() == name).cloned().collect();
+            types
+                .iter()
+                .filter(|_| !source.is_empty())
+                .try_for_each(|kind| check_event_pattern(kind, &source))
+                .map_err(failed)?;
+        }
+        let (store, variables) = (shared_store(&options.database).map_err(failed)?, options.variables);
+        let api_token = options.api_token.or_else(|| variables.get("ONCEHOOK_API_TOKEN"));
+        api_token.as_deref().map(oncehook_admin::check_token).transpose().map_err(failed)?;
+        let (platform, deployment) = (variables.platform(), variables.deployment(&options.files));
+        let background = options.background.unwrap_or(!platform.freezes);
+        let builder =
+            oncehook::Engine::builder(options.sleep.into_iter().fold(Store::clone(&store), Store::with_sleep));
+        let mut builder =
+            builder.mode(options.mode).platform(platform).deployment(deployment).handle_notices(options.on);
         builder = sources.into_iter().fold(builder, |builder, source| builder.source(source));
         builder = options.events.iter().fold(builder, |builder, (source, types)| builder.handle_events(source, types));
         builder = options.tasks.iter().fold(builder, |builder, name| builder.handle_task(name));
@@ -95,11 +127,12 @@ impl Shared {
         if let Some(pauses) = options.retry_ms {
             builder = builder.retry(pauses.into_iter().map(Duration::from_millis).collect());
         }
-        let (api_token, cron_secret) = (options.api_token, options.cron_secret);
         Ok(Self {
             engine: builder.build().map_err(failed)?,
             api_token,
-            cron_secret,
+            cron_secret: variables.get("CRON_SECRET"),
+            stopped: watch::Sender::new(variables.is_building()),
+            background,
             router: OnceLock::new(),
             _store: store,
         })
@@ -129,10 +162,12 @@ impl Engine {
         self.shared.clone().ok_or_else(|| thrown(Failure::new("closed", "the engine was closed")))
     }
 
-    /// A source's largest body, in bytes.
+    /// The largest body of a source or, with none, of the API, in bytes.
     #[napi]
-    pub fn max_body(&self, source: String) -> napi::Result<f64> {
-        Ok(self.shared()?.engine.source(&source).map_or(0, oncehook::Source::max_body) as f64)
+    pub fn max_body(&self, source: Option<String>) -> napi::Result<f64> {
+        let shared = self.shared()?;
+        Ok(source.map_or(routes::MAX_BODY, |name| shared.engine.source(&name).map_or(0, oncehook::Source::max_body))
+            as f64)
     }
 
     /// Starts to verify and store a webhook. Over the limit, `size` stands in for the body.
@@ -169,26 +204,43 @@ impl Engine {
         self.begun.clone().collect(env)
     }
 
-    /// Whether this engine may have made a job due since the last call.
+    /// Whether a pass has anything to do.
     #[napi]
-    pub fn woken(&self) -> bool {
-        self.shared.as_ref().is_some_and(|shared| shared.engine.woken().now_or_never().is_some())
+    pub fn is_due(&self) -> bool {
+        self.taking_jobs().is_some_and(|shared| shared.engine.is_due())
     }
 
-    /// Takes up to `limit` due jobs.
+    /// When to ask that again, if this engine runs on a timer.
     #[napi]
-    pub fn claim<'env>(&self, env: &'env Env, limit: u32) -> napi::Result<PromiseRaw<'env, Vec<Job>>> {
-        let shared = self.shared()?;
-        env.spawn_future(async move {
-            Ok(shared.engine.claim(limit as usize).await.map_err(failed)?.into_iter().map(Job::from).collect())
-        })
+    pub fn rest_ms(&self) -> Option<f64> {
+        self.taking_jobs().filter(|shared| shared.background).map(|shared| shared.engine.rest().as_secs_f64() * 1000.0)
     }
 
-    /// Does the upkeep that is due.
+    /// Starts a pass, if one is due.
     #[napi]
-    pub fn upkeep<'env>(&self, env: &'env Env, budget_ms: u32) -> napi::Result<PromiseRaw<'env, ()>> {
-        let (shared, budget) = (self.shared()?, Duration::from_millis(budget_ms.into()));
-        env.spawn_future(async move { shared.engine.upkeep(budget).await.map_err(failed) })
+    pub fn pass_if_due(&self) -> Option<Pass> {
+        let shared = self.taking_jobs()?;
+        Some(Pass::new(shared, shared.engine.pass_if_due(BUDGET)?))
+    }
+
+    /// Starts a pass that looks for work first.
+    #[napi]
+    pub fn drain(&self, budget_ms: Option<f64>) -> napi::Result<Pass> {
+        let given = |ms: f64| (ms > 0.0).then(|| Duration::from_millis(ms.ceil() as u64));
+        let invalid = || thrown(Failure::new("invalid", "`budgetMs` must be a number above zero"));
+        let (shared, budget) = (self.shared()?, budget_ms.map_or(Some(BUDGET), given).ok_or_else(invalid)?);
+        Ok(Pass::new(&shared, shared.engine.pass(budget)))
+    }
+
+    fn taking_jobs(&self) -> Option<&Arc<Shared>> {
+        self.shared.as_ref().filter(|shared| !*shared.stopped.borrow())
+    }
+
+    /// Takes no more jobs, and tells how long to wait for those that are under way before `close`, in milliseconds.
+    #[napi]
+    pub fn stop(&self) -> u32 {
+        self.shared.iter().for_each(|shared| _ = shared.stopped.send_replace(true));
+        GRACE.as_millis() as u32
     }
 
     /// Reads or writes the ledger.
@@ -200,7 +252,7 @@ impl Engine {
 
     /// Passes a request to the HTTP API and the dashboard, which are mounted at `prefix`.
     #[napi(catch_unwind)]
-    pub fn route<'env>(&self, env: &'env Env, head: String, body: &[u8]) -> napi::Result<PromiseRaw<'env, Answer>> {
+    pub fn route<'env>(&self, env: &'env Env, head: String, body: &[u8]) -> napi::Result<PromiseRaw<'env, Response>> {
         let (shared, head) = (self.shared()?, parse(head.as_bytes(), "invalid").map_err(thrown)?);
         let body = Bytes::copy_from_slice(body);
         env.spawn_future(async move { routes::pass(&shared, head, body).await })

@@ -1,18 +1,18 @@
 use futures_util::FutureExt;
-use napi::bindgen_prelude::{Buffer, PromiseRaw, within_runtime_if_available};
-use napi::{Either, Env};
+use napi::Env;
+use napi::bindgen_prelude::{Buffer, PromiseRaw};
 use napi_derive::napi;
-use oncehook::{Claim, Event, Outcome, Work};
+use oncehook::{Claim, Event, Outcome, Settlement, Work};
 use oncehook_bridge::{EventHead, Failure};
 use serde::Serialize;
 
-use crate::{json, thrown};
+use crate::{failed, json, thrown};
 
 /// The right to run a handler, held until `finish`.
 #[napi]
-pub struct Job(Option<Lease>);
+pub struct Job(Option<Held>);
 
-enum Lease {
+enum Held {
     Stored(oncehook::Job),
     Claimed(Claim, Event),
 }
@@ -27,13 +27,13 @@ struct Description<'a> {
 
 impl From<oncehook::Job> for Job {
     fn from(job: oncehook::Job) -> Self {
-        Self(Some(Lease::Stored(job)))
+        Self(Some(Held::Stored(job)))
     }
 }
 
 impl From<(Claim, Event)> for Job {
     fn from((claim, event): (Claim, Event)) -> Self {
-        Self(Some(Lease::Claimed(claim, event)))
+        Self(Some(Held::Claimed(claim, event)))
     }
 }
 
@@ -47,8 +47,8 @@ impl Job {
     #[napi]
     pub fn describe(&self) -> napi::Result<String> {
         json(&match self.0.as_ref().ok_or_else(finished)? {
-            Lease::Claimed(_, event) => Description { event: Some(event.into()), ..Description::default() },
-            Lease::Stored(job) => Description {
+            Held::Claimed(_, event) => Description { event: Some(event.into()), ..Description::default() },
+            Held::Stored(job) => Description {
                 key: Some(job.key()),
                 attempt: Some(job.attempt()),
                 event: if let Work::Event(event) = job.work() { Some(event.into()) } else { None },
@@ -61,8 +61,8 @@ impl Job {
     #[napi]
     pub fn body(&self) -> napi::Result<Buffer> {
         let body = match self.0.as_ref().ok_or_else(finished)? {
-            Lease::Claimed(_, event) => &event.raw,
-            Lease::Stored(job) => match job.work() {
+            Held::Claimed(_, event) => &event.raw,
+            Held::Stored(job) => match job.work() {
                 Work::Event(Event { raw: body, .. }) | Work::Notice { body, .. } | Work::Task { payload: body, .. } => {
                     body
                 }
@@ -71,30 +71,64 @@ impl Job {
         Ok(body.to_vec().into())
     }
 
-    /// Records the outcome, and gives the reply, at once if it need not wait. A transactional handler has succeeded only
-    /// if it settled its key, and `settled` says that it was seen to.
+    fn settlement(&self) -> napi::Result<Settlement> {
+        match self.0.as_ref().ok_or_else(finished)? {
+            Held::Stored(job) => Ok(job.settlement()),
+            Held::Claimed(..) => Err(thrown(Failure::new("setup", "a claim store has no transactions"))),
+        }
+    }
+
+    /// The arguments of `oncehook.enqueue` for a task.
+    #[napi]
+    pub fn task(&self, name: String, json: String) -> napi::Result<Vec<String>> {
+        Ok(self.settlement()?.task(&name, json).map_err(failed)?.into())
+    }
+
+    /// Says that the handler may queue tasks by its own SQL.
+    #[napi]
+    pub fn expect_any_task(&self) -> napi::Result<()> {
+        self.settlement().map(|settlement| settlement.expect_any_task())
+    }
+
+    /// Refuses a key that the app may not settle.
+    #[napi]
+    pub fn check_key(&self, key: String) -> napi::Result<()> {
+        Settlement::check_key(&key).map_err(failed)
+    }
+
+    /// The arguments of `oncehook.end_job`.
+    #[napi]
+    pub fn end_arguments(&self) -> napi::Result<Vec<String>> {
+        Ok(self.settlement()?.end().into())
+    }
+
+    /// Records how it went, and gives the reply. `outcome` counts only if there is no `error`.
     #[napi]
     pub fn finish<'env>(
         &mut self,
         env: &'env Env,
-        transactional: bool,
-        settled: bool,
+        outcome: Returned,
         error: Option<String>,
-    ) -> napi::Result<Either<String, PromiseRaw<'env, String>>> {
-        let reply = match (self.0.take().ok_or_else(finished)?, error) {
-            (Lease::Claimed(claim, _), error) => claim.finish(error.is_none()).boxed(),
-            (Lease::Stored(job), None) if settled => {
-                let mut reply = job.finish(Outcome::Settled).boxed();
-                match within_runtime_if_available(|| (&mut reply).now_or_never()) {
-                    Some(reply) => return json(&reply).map(Either::A),
-                    None => reply,
-                }
-            }
-            (Lease::Stored(job), error) => {
-                let returned = if transactional { Outcome::Committed } else { Outcome::Succeeded };
-                async move { job.finish(error.map_or(returned, Outcome::Failed)).await }.boxed()
-            }
+    ) -> napi::Result<PromiseRaw<'env, String>> {
+        let returned = match outcome {
+            Returned::Succeeded => Outcome::Succeeded,
+            Returned::Committed => Outcome::Committed,
+            Returned::Settled => Outcome::Settled,
+            Returned::Ended => Outcome::Ended,
         };
-        env.spawn_future(async move { json(&reply.await) }).map(Either::B)
+        let reply = match self.0.take().ok_or_else(finished)? {
+            Held::Claimed(claim, _) => claim.finish(error.is_none()).boxed(),
+            Held::Stored(job) => job.finish(error.map_or(returned, Outcome::Failed)).boxed(),
+        };
+        env.spawn_future(async move { json(&reply.await) })
     }
+}
+
+/// The [`Outcome`] of a handler that has returned.
+#[napi(string_enum = "lowercase")]
+pub enum Returned {
+    Succeeded,
+    Committed,
+    Settled,
+    Ended,
 }

@@ -6,6 +6,8 @@ use serde::Deserialize;
 
 use crate::{failed, json};
 
+const WAIT_FOR: Duration = Duration::from_secs(20);
+
 /// A call, and the mode to make it in.
 #[derive(Deserialize)]
 pub struct Call {
@@ -18,11 +20,12 @@ pub struct Call {
 #[serde(deny_unknown_fields)]
 enum Method {
     Ready {},
+    Apply {},
     Has { subject: String, entitlement: String },
     Subject { subject: String },
-    WaitFor { subject: String, entitlement: String, timeout_ms: u64 },
+    WaitFor { subject: String, entitlement: String, timeout_ms: Option<u64> },
     Subscription { provider: String, id: String },
-    Order { provider: String, id: String, timeout_ms: u64 },
+    Order { provider: String, id: String, timeout_ms: Option<u64> },
     Account { id: String },
     ExpectOrder { provider: String, id: String, expectation: Expectation },
     ReleaseOrder { provider: String, id: String },
@@ -38,14 +41,15 @@ pub async fn run(engine: &Engine, Call { mode, call }: Call) -> napi::Result<Str
     let (ledger, ms) = (engine.ledger(mode), Duration::from_millis);
     match call {
         Method::Ready {} => shown(engine.ready().await),
+        Method::Apply {} => shown(engine.apply().await),
         Method::Has { subject, entitlement } => shown(ledger.has(&subject, &entitlement).await),
         Method::Subject { subject } => shown(ledger.subject(&subject).await),
         Method::WaitFor { subject, entitlement, timeout_ms } => {
-            shown(ledger.wait_for(&subject, &entitlement, ms(timeout_ms)).await)
+            shown(ledger.wait_for(&subject, &entitlement, timeout_ms.map_or(WAIT_FOR, ms)).await)
         }
         Method::Subscription { provider, id } => shown(ledger.subscription(&provider, &id).await),
         Method::Order { provider, id, timeout_ms } => {
-            shown(ledger.wait_for_order(&provider, &id, ms(timeout_ms)).await)
+            shown(ledger.wait_for_order(&provider, &id, timeout_ms.map(ms).unwrap_or_default()).await)
         }
         Method::Account { id } => shown(ledger.account(&id).await),
         Method::ExpectOrder { provider, id, expectation } => {

@@ -5,13 +5,16 @@
 //! Values cross as JSON, which is cheaper than building objects property by property.
 
 mod engine;
+mod host;
 mod job;
 mod ledger;
 mod log;
 mod outbox;
+mod pass;
 mod redis;
 mod routes;
 
+pub use host::default_database;
 pub use log::take_warnings;
 
 use bytes::Bytes;

@@ -17,6 +17,9 @@ use tower::ServiceExt;
 use crate::engine::Shared;
 use crate::{json, thrown};
 
+/// The API's bodies are small objects and forms.
+pub const MAX_BODY: usize = 1 << 20;
+
 #[derive(Deserialize)]
 pub struct Head {
     method: String,
@@ -25,11 +28,13 @@ pub struct Head {
     /// Where the router is mounted: empty, or a path with no slash at its end.
     prefix: String,
     headers: String,
+    /// The length of its body, of which no more than the limit was read.
+    size: usize,
 }
 
 /// An HTTP response.
 #[napi(object, object_from_js = false)]
-pub struct Answer {
+pub struct Response {
     /// Its status.
     pub status: u16,
     /// Its headers, as JSON pairs.
@@ -49,24 +54,32 @@ impl Head {
     }
 }
 
-pub async fn pass(shared: &Shared, head: Head, body: Bytes) -> napi::Result<Answer> {
+pub async fn pass(shared: &Shared, head: Head, body: Bytes) -> napi::Result<Response> {
     let router = shared.router.get_or_init(|| oncehook_admin::router(shared.engine.clone(), shared.api_token.clone()));
-    let Ok(response) = match head.into_request(body) {
-        Ok(request) => router.clone().oneshot(request).await,
-        Err(error) => Ok(oncehook::response(Reply::error(400, "invalid", error)).map(Body::new)),
+    let Ok(response) = match (head.size, head.into_request(body)) {
+        (size, _) if size > MAX_BODY => {
+            Ok(oncehook::response(Reply::error(413, "too_large", "The body is over 1 MiB.")).map(Body::new))
+        }
+        (_, Ok(request)) => router.clone().oneshot(request).await,
+        (_, Err(error)) => Ok(oncehook::response(Reply::error(400, "invalid", error)).map(Body::new)),
     };
     let (response, body) = response.into_parts();
     let body = body.collect().await.map_err(|error| thrown(Failure::new("data", error)))?.to_bytes();
     let headers = json(&header_pairs(&response.headers))?;
-    Ok(Answer { status: response.status.as_u16(), headers, body: Vec::from(body).into() })
+    Ok(Response { status: response.status.as_u16(), headers, body: Vec::from(body).into() })
 }
 
 /// A drain takes the cron secret or the API token.
 pub async fn refuse_drain(shared: &Shared, headers: &HeaderMap) -> Option<Reply> {
-    let refusal = Reply::error(401, "unauthorized", "Send `Authorization: Bearer` with CRON_SECRET or the API token.");
+    let refusal = || {
+        if shared.cron_secret.is_none() {
+            tracing::warn!("refused a drain: set CRON_SECRET on this deployment, so that its scheduler can send it");
+        }
+        Reply::error(401, "unauthorized", "Send `Authorization: Bearer` with CRON_SECRET or the API token.")
+    };
     let bearer = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()));
     let Some((_, given)) = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer ")) else {
-        return Some(refusal);
+        return Some(refusal());
     };
     let is = |token: &str| !token.trim().is_empty() && token.trim().as_bytes().ct_eq(given.trim_ascii()).into();
     if shared.cron_secret.as_deref().is_some_and(is) {
@@ -77,7 +90,7 @@ pub async fn refuse_drain(shared: &Shared, headers: &HeaderMap) -> Option<Reply>
         None => shared.engine.api_token().await,
     };
     match token {
-        Ok(token) => (!is(&token)).then_some(refusal),
+        Ok(token) => (!is(&token)).then(refusal),
         Err(error) => {
             tracing::warn!("could not read the API token: {error}");
             Some(Reply::unavailable())

@@ -1,6 +1,5 @@
 //! Delivers events and notices to an app over HTTP.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,12 +8,9 @@ use oncehook_core::Source;
 use oncehook_core::providers::StandardWebhooks;
 use url::Url;
 
-use crate::engine::{Crew, Engine};
+use super::{Job, Outcome, Queue, Retry, Route, Work, queue};
 use crate::error::{Error, Result, describe};
-use crate::jobs::{Job, Outcome, Queue, Retry, Route, Work, queue};
 
-/// Short, since it is renewed: it bounds the wait after a crash.
-const LEASE: Duration = Duration::from_secs(20);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_CONCURRENCY: usize = 1000;
 /// An answer's body is read this far and this long: to quote it, and so that its connection can serve again.
@@ -121,7 +117,8 @@ impl Destination {
         } else if self.signer.is_none() && !self.notices.is_empty() {
             "`notices` need a `secret`: they have no provider to be signed as"
         } else {
-            return Ok(Queue::new(queue::destination(&self.name), LEASE, self.retry.clone()));
+            let queue = Queue::for_engine(&queue::destination(&self.name), self.retry.clone());
+            return Ok(Queue { at_once: self.concurrency, ..queue });
         };
         Err(Error::Setup(format!("destination {}: {fault}", self.name)))
     }
@@ -130,7 +127,6 @@ impl Destination {
         self.route(&self.events)
     }
 
-    #[cfg(feature = "ledger")]
     pub(crate) fn notice_route(&self) -> Option<Route> {
         self.route(&self.notices)
     }
@@ -139,28 +135,13 @@ impl Destination {
         (!globs.is_empty()).then(|| Route::new(queue::destination(&self.name), globs.to_vec()))
     }
 
-    pub(crate) fn crew(&self, engine: &Engine) -> Crew {
-        let shared = Arc::new((self.clone(), engine.clone()));
-        let run = move |job: Job| {
-            let shared = shared.clone();
-            Box::pin(async move {
-                let (destination, engine) = &*shared;
-                let sent = destination.send(engine, &job).await;
-                let succeeded = sent.is_ok();
-                // The next delivery need not wait for this one to be recorded.
-                tokio::spawn(job.finish(sent.map_or_else(Outcome::Failed, |()| Outcome::Succeeded)));
-                succeeded
-            }) as _
-        };
-        Crew {
-            lane: engine.0.jobs.lane(&queue::destination(&self.name)),
-            concurrency: self.concurrency,
-            run: Arc::new(run),
-        }
+    /// Makes one attempt. `source` is that of the job's event, if this process has it.
+    pub(crate) async fn deliver(&self, job: &Job, source: Option<&Source>) -> Outcome {
+        self.send(job, source).await.map_or_else(Outcome::Failed, |()| Outcome::Succeeded)
     }
 
-    async fn send(&self, engine: &Engine, job: &Job) -> Result<(), String> {
-        let (headers, body) = self.sign(engine, job)?;
+    async fn send(&self, job: &Job, source: Option<&Source>) -> Result<(), String> {
+        let (headers, body) = self.sign(job, source)?;
         let request = self.client.post(self.url.clone()).headers(headers).body(body).timeout(self.timeout);
         let mut response = request.send().await.map_err(|error| match error.is_timeout() {
             true => format!("no answer within {:?}", self.timeout),
@@ -186,13 +167,13 @@ impl Destination {
         Err(format!("HTTP {}{}{said}", status.as_u16(), if said.is_empty() { "" } else { ": " }))
     }
 
-    fn sign(&self, engine: &Engine, job: &Job) -> Result<(HeaderMap, Bytes), String> {
-        let now = engine.0.store.clock().now();
+    fn sign(&self, job: &Job, source: Option<&Source>) -> Result<(HeaderMap, Bytes), String> {
+        let now = job.jobs.store.clock().now();
         let (body, event, kind) = match job.work() {
             Work::Event(event) => (&event.raw, Some(event), &event.kind),
             Work::Notice { kind, body } | Work::Task { name: kind, payload: body } => (body, None, kind),
         };
-        let mut headers = match (&self.signer, event.and_then(|event| Some((engine.source(&event.source)?, event)))) {
+        let mut headers = match (&self.signer, source.zip(event)) {
             (Some(signer), _) => signer.sign_body(body, job.key(), now),
             (None, Some((source, event))) => source.sign(event, now),
             (None, None) => return Err("there is no source to sign this as: give the destination a `secret`".into()),
@@ -204,7 +185,7 @@ impl Destination {
             ("oncehook-event-id", event.map(|event| &*event.id)),
             ("oncehook-event-type", event.map(|_| &**kind)),
             ("oncehook-notice-type", event.is_none().then_some(kind)),
-            ("oncehook-mode", Some(event.map_or(engine.mode(), |event| event.mode).as_str())),
+            ("oncehook-mode", Some(job.mode().as_str())),
         ];
         for (name, value) in described {
             if let Some(value) = value.and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok()) {

@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 
-use bytes::Bytes;
 use jiff::Timestamp;
-use oncehook_core::{Event, Mode};
+use oncehook_core::Mode;
 use serde::{Deserialize, Serialize};
 
-use crate::clock::timestamp;
-use crate::engine::Engine;
+use super::Jobs;
+use super::log::{Owed, STATUS};
 use crate::error::Result;
-use crate::jobs::{Owed, STATUS};
-use crate::page::{Page, Window};
-use crate::store::{row, values};
+use crate::store::events::IS_EVENT;
+use crate::store::{Page, Window, each, row, sql, timestamp, values};
 
 const MAX_ATTEMPTS_SHOWN: usize = 100;
 
@@ -115,9 +113,6 @@ const SOURCES_OF_TYPE: &str = "with recursive sources (name) as (
         from sources where name is not null
     ) select name from sources where name is not null";
 
-/// Finds event `e` by source and id. On stale statistics, Postgres would otherwise walk the source's index.
-pub(crate) const IS_EVENT: &str = "e.source || '' = ?1 and e.id = ?2";
-
 pub(crate) const SELECT_LOGGED: &str =
     "select e.seq, e.source, e.id, e.type, e.mode, e.account, e.warning, e.received_at from oncehook_events e";
 
@@ -134,45 +129,14 @@ row! {
     }
 }
 
-pub(crate) const SELECT_STORED: &str = "select e.seq, e.source, e.provider, e.id, e.type, e.mode, e.account, p.body
-    from oncehook_payloads p join oncehook_events e on e.seq = p.event";
-
-row! {
-    pub(crate) struct StoredEvent {
-        seq: i64,
-        source: String,
-        provider: String,
-        id: String,
-        kind: String,
-        mode: Mode,
-        account: Option<String>,
-        body: Vec<u8>,
-    }
-}
-
-impl StoredEvent {
-    pub fn unpack(&self) -> Result<Event> {
-        Ok(Event {
-            source: self.source.clone(),
-            provider: self.provider.clone(),
-            id: self.id.clone(),
-            kind: self.kind.clone(),
-            mode: self.mode,
-            account: self.account.clone(),
-            raw: crate::payload::unpack(&self.body)?.into(),
-        })
-    }
-}
-
-impl Engine {
-    /// Lists events, newest first.
+impl Jobs {
     pub async fn events(&self, filter: &EventFilter) -> Result<Page<EventRecord>> {
         let window = Window::<1>::new(filter.limit, filter.cursor.as_deref())?;
         // Warned and owed events are the rarest, so `|| ''` hides the other conditions from their indexes.
         let rare = filter.warned || filter.status.is_some_and(|status| status != Status::Processed);
         let hide = if rare { "|| ''" } else { "" };
         let sources = match (&filter.source, &filter.kind) {
-            (None, Some(kind)) if !rare => self.0.store.scan(SOURCES_OF_TYPE, &values![kind]).await?,
+            (None, Some(kind)) if !rare => self.store.scan(sql!(SOURCES_OF_TYPE, kind)).await?,
             (source, _) => vec![source.clone()],
         };
         let only = [
@@ -204,26 +168,25 @@ impl Engine {
             Some(Status::Failed) => from_jobs(format!("j.error is not null and {STATUS} = 'failed'")),
         };
         let text = format!("{select} order by e.seq desc limit ?3");
-        let now_ms = self.0.store.clock().now_ms();
+        let now_ms = self.store.now_ms();
         let mut rows: Vec<LoggedEvent> = Vec::new();
         for source in &sources {
-            let values = values![now_ms, window.before[0], window.rows(), source.as_ref(), filter.kind.as_ref()];
-            rows.extend(self.0.store.scan(&text, &values).await?);
+            let query =
+                sql!(text.clone(), now_ms, window.before[0], window.rows(), source.as_ref(), filter.kind.as_ref());
+            rows.extend(self.store.scan(query).await?);
         }
         rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.seq));
         let next_cursor = window.cut(&mut rows, |row| [row.seq]);
         Ok(Page { data: self.event_records(rows).await?, next_cursor })
     }
 
-    /// Up to 1000 events that were stored after `cursor`, oldest first; with none, the newest ten. `next_cursor` is
-    /// always set. With several instances on Postgres, an event that commits late can be passed over.
     pub async fn events_after(&self, cursor: Option<&str>) -> Result<Page<EventRecord>> {
         let window = Window::<1>::new(Some(1000), cursor)?;
         let (after, mut rows): (i64, Vec<LoggedEvent>) = match cursor {
-            None => (0, self.0.store.scan(&format!("{SELECT_LOGGED} order by e.seq desc limit 10"), &[]).await?),
+            None => (0, self.store.scan(sql!(format!("{SELECT_LOGGED} order by e.seq desc limit 10"))).await?),
             Some(_) => {
                 let text = format!("{SELECT_LOGGED} where e.seq > ?1 order by e.seq limit 1000");
-                (window.before[0], self.0.store.scan(&text, &values![window.before[0]]).await?)
+                (window.before[0], self.store.scan(sql!(text, window.before[0])).await?)
             }
         };
         rows.sort_unstable_by_key(|row| row.seq);
@@ -231,27 +194,17 @@ impl Engine {
         Ok(Page { data: self.event_records(rows).await?, next_cursor })
     }
 
-    /// One event.
     pub async fn event(&self, source: &str, id: &str) -> Result<Option<EventRecord>> {
         let text = format!("{SELECT_LOGGED} where {IS_EVENT}");
-        Ok(self.event_records(self.0.store.read(&text, &values![source, id]).await?).await?.pop())
-    }
-
-    /// An event's bytes as received. `None` also if they were erased or have passed their retention.
-    pub async fn payload(&self, source: &str, id: &str) -> Result<Option<Bytes>> {
-        let text = format!("{SELECT_STORED} where {IS_EVENT}");
-        let stored = self.0.store.scan::<StoredEvent>(&text, &values![source, id]).await?.pop();
-        stored.map(|stored| Ok(stored.unpack()?.raw)).transpose()
+        Ok(self.event_records(self.store.read(sql!(text, source, id)).await?).await?.pop())
     }
 
     pub(crate) async fn event_records(&self, rows: Vec<LoggedEvent>) -> Result<Vec<EventRecord>> {
-        let seqs: Vec<_> = rows.iter().map(|row| values![row.seq]).collect();
-        let text = format!("select j.event, {} from oncehook_jobs j where j.event {{in}}", Owed::COLUMNS);
-        let now_ms = self.0.store.clock().now_ms();
+        let text = format!("select j.event, {} from oncehook_jobs j where j.event @in", Owed::COLUMNS);
+        let now_ms = self.store.now_ms();
         // The job that stands worst speaks for its event, and among equals one that will be tried again.
-        let mut jobs: Vec<(i64, Owed)> = self.0.store.scan_each(&text, &seqs).await?;
-        jobs.retain(|(_, job)| !job.settled);
-        jobs.sort_by_key(|(_, job)| (job.status(now_ms), job.state == 0, std::cmp::Reverse(job.due_at)));
+        let mut jobs: Vec<(i64, Owed)> = self.store.scan(each(text, rows.iter().map(|row| values![row.seq]))).await?;
+        jobs.sort_by_key(|(_, job)| (job.status(now_ms), job.stage == super::READY, std::cmp::Reverse(job.ready_at)));
         let mut jobs: HashMap<_, _> = jobs.into_iter().collect();
         // After the jobs, so that a status never runs ahead of the attempt that caused it.
         let mut attempts = self.attempts("event", rows.iter().map(|row| row.seq)).await?;
@@ -275,7 +228,7 @@ impl Engine {
     }
 
     /// The attempts of some events or jobs. `owner` is a condition that ends in the column to match.
-    pub(crate) async fn attempts(
+    pub(super) async fn attempts(
         &self,
         owner: &str,
         seqs: impl Iterator<Item = i64>,
@@ -283,11 +236,11 @@ impl Engine {
         let seqs: std::collections::BTreeSet<i64> = seqs.collect();
         let text = format!(
             "select coalesce(event, job), queue, at, duration_ms, error from oncehook_attempts
-            where {owner} {{in}} order by seq"
+            where {owner} @in order by seq"
         );
-        let rows: Vec<_> = seqs.into_iter().map(|seq| values![seq]).collect();
+        let query = each(text, seqs.into_iter().map(|seq| values![seq]));
         let mut attempts = HashMap::<i64, Vec<Attempt>>::new();
-        for (owner, queue, at, duration_ms, error) in self.0.store.scan_each(&text, &rows).await? {
+        for (owner, queue, at, duration_ms, error) in self.store.scan(query).await? {
             attempts.entry(owner).or_default().push(Attempt { queue, at: timestamp(at), duration_ms, error });
         }
         attempts.values_mut().for_each(|list| drop(list.drain(..list.len().saturating_sub(MAX_ATTEMPTS_SHOWN))));

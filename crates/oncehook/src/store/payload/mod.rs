@@ -18,7 +18,7 @@ const DICTIONARIES: [(&str, &[u8]); 6] = [
     ("charge.", include_bytes!("stripe-charge.txt")),
 ];
 
-pub(crate) fn pack(event: &Event) -> Vec<u8> {
+pub(super) fn pack(event: &Event) -> Vec<u8> {
     let fits = |(start, _): &(&str, _)| event.provider == "stripe" && event.kind.starts_with(start);
     let number = DICTIONARIES.iter().rposition(fits).unwrap_or(0);
     let mut packed = compress_prepend_size_with_dict(&event.raw, DICTIONARIES[number].1);
@@ -26,7 +26,7 @@ pub(crate) fn pack(event: &Event) -> Vec<u8> {
     packed
 }
 
-pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
+pub(super) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
     let known = packed.split_first().and_then(|(&number, rest)| Some((DICTIONARIES.get(usize::from(number))?, rest)));
     let ((_, dictionary), rest) = known.ok_or_else(|| Error::data("a payload names no known dictionary"))?;
     decompress_size_prepended_with_dict(rest, dictionary).map_err(Error::data)

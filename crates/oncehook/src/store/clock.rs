@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub(crate) const MINUTE_MS: i64 = 60_000;
+pub(crate) const HOUR_MS: i64 = 60 * MINUTE_MS;
+
 /// The system's time, plus however far a test has moved it. Clones move together.
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
@@ -22,13 +25,28 @@ impl Clock {
     }
 
     pub(crate) fn now_ms(&self) -> i64 {
-        self.shift(Timestamp::now().as_millisecond())
+        system_ms() + self.offset_ms.load(Relaxed)
+    }
+}
+
+/// How far the database's clock is ahead of this machine's. Instances agree on leases and deadlines by adding it.
+#[derive(Default)]
+pub(super) struct Skew(AtomicI64);
+
+impl Skew {
+    pub fn ms(&self) -> i64 {
+        self.0.load(Relaxed)
     }
 
-    /// Moves a reading of another clock, such as the database's, as far as this one was moved.
-    pub(crate) fn shift(&self, ms: i64) -> i64 {
-        ms + self.offset_ms.load(Relaxed)
+    /// The database told its time somewhere between `asked_ms` and now, by the system's clock. The skew moves only as
+    /// far as that proves it wrong, so a slow answer or a frozen process does not distort it.
+    pub fn correct(&self, asked_ms: i64, database_ms: i64) {
+        self.0.store(self.ms().min(database_ms - asked_ms).max(database_ms - system_ms()), Relaxed);
     }
+}
+
+pub(super) fn system_ms() -> i64 {
+    Timestamp::now().as_millisecond()
 }
 
 pub(crate) fn timestamp(ms: i64) -> Timestamp {

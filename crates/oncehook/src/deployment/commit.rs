@@ -1,0 +1,90 @@
+//! A write that goes by the set-up, and so must start again if that changes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use oncehook_core::Mode;
+
+use super::{Deployment, SELECT_VERSION, SETUPS, Setup, VERSION};
+use crate::error::Result;
+use crate::jobs::{JobMode, NewJob, Route};
+use crate::store::{Results, Statement, Statements, Transaction, sql};
+
+pub(crate) struct Commit {
+    pub deployment: Arc<Deployment>,
+    pub transaction: Transaction,
+    pub setup: Arc<Setup>,
+    /// The database's time at its first read.
+    pub now_ms: i64,
+    pub changes: Statements,
+    pub jobs: Vec<NewJob>,
+}
+
+impl Deployment {
+    /// Runs a write's first read: these queries, and the set-up's version along with them.
+    pub async fn begin(
+        self: &Arc<Self>,
+        mut transaction: Transaction,
+        mut queries: Statements,
+    ) -> Result<(Commit, Results)> {
+        let version = queries.add(sql!(format!("select {SELECT_VERSION}")));
+        let mut results = transaction.read_all(queries).await?;
+        let mut setup = self.setup();
+        if results.take::<i64>(version)? != [setup.version] {
+            let meta = transaction.read(Statement::meta(&[SETUPS, VERSION])).await?;
+            setup = self.remember(Setup::parse(&meta.into_iter().collect())?);
+        }
+        let changes = [sql!("select oncehook.require_setup(?1)", setup.version).on_sqlite("")].into();
+        let (deployment, now_ms) = (self.clone(), self.store().now_ms());
+        Ok((Commit { deployment, transaction, setup, now_ms, changes, jobs: Vec::new() }, results))
+    }
+}
+
+impl Commit {
+    /// The queues that are owed an event, each with its job's mode: those of this process, of the other deployments in
+    /// its mode, and for a live event always those of live, which will not be sent it again.
+    pub fn event_queues(&self, source: &str, kind: &str, mode: Mode, stray: bool) -> Vec<(String, JobMode)> {
+        let Deployment { own, jobs, .. } = &*self.deployment;
+        let stored = |of: Mode| self.setup.of(of).and_then(|setup| setup.sources.get(source));
+        let mine = jobs.mode_for(mode);
+        let live = stored(Mode::Live).filter(|_| mine == JobMode::Both).map(|source| (source, JobMode::Live));
+        let sources =
+            own.sources.get(source).into_iter().chain(stored(own.mode)).map(|source| (source, mine)).chain(live);
+        let routes = sources.flat_map(|(source, mode)| source.routes.iter().map(move |route| (route, mode)));
+        matching(routes.filter(|_| own.takes(stray)), &format!("{source}:{kind}"))
+    }
+
+    /// The queues that are owed a notice. Any process queues a live one, but only one in test mode queues a test one.
+    pub fn notice_queues(&self, kind: &str, mode: Mode) -> Vec<(String, JobMode)> {
+        let own = &self.deployment.own;
+        let stored = self.setup.own_catalog(mode).filter(|_| mode == Mode::Live || own.mode == mode);
+        // Production could not run what only a preview has a handler for.
+        let own_counts = own.mode == mode && !own.is_live_preview();
+        let routes =
+            stored.into_iter().flat_map(|catalog| &catalog.notices).chain(own.notices.iter().filter(|_| own_counts));
+        matching(routes.map(|route| (route, mode.into())), kind)
+    }
+
+    /// Commits the changes and the jobs. Returns the jobs that start out claimed, each with its `seq`.
+    pub async fn finish(self) -> Result<Vec<(i64, NewJob)>> {
+        let Self { deployment, transaction, setup, mut changes, jobs, .. } = self;
+        let inserted = deployment.jobs.insert(&mut changes, &jobs, setup.version);
+        let only_the_guard = changes.len() == 1;
+        let mut results = transaction.commit(if only_the_guard { Statements::default() } else { changes }).await?;
+        let seqs: HashMap<String, i64> = results.take(inserted)?.into_iter().collect();
+        let (claimed, ready): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.token.is_some());
+        ready.iter().for_each(|job| deployment.jobs.wake(&job.queue, job.mode));
+        Ok(claimed.into_iter().filter_map(|job| Some((*seqs.get(&job.key)?, job))).collect())
+    }
+}
+
+/// Each queue once, with the mode of its first route that matches.
+fn matching<'a>(routes: impl Iterator<Item = (&'a Route, JobMode)>, name: &str) -> Vec<(String, JobMode)> {
+    let mut queues: Vec<(String, JobMode)> = Vec::new();
+    for (route, mode) in routes {
+        if queues.iter().all(|(queue, _)| *queue != route.queue) && route.matches(name) {
+            queues.push((route.queue.clone(), mode));
+        }
+    }
+    queues
+}
