@@ -126,7 +126,7 @@ async fn nothing_shows_or_changes_without_a_session() {
 #[tokio::test]
 async fn a_session_holds_on_other_instances_until_the_token_changes() {
     let mut browser = Browser::signed_in().await;
-    for (token, status) in [("open-sesame-open-sesame", 200), ("changed", 303), ("", 303)] {
+    for (token, status) in [("open-sesame-open-sesame", 200), ("another-token-altogether", 303), ("", 303)] {
         browser.app = oncehook_admin::router(engine(&browser.folder), Some(token.into()));
         assert_eq!(browser.get("events").await.status, status);
     }
