@@ -86,11 +86,11 @@ impl Reply {
     /// Slack would show to the user, or take as the reason to keep a modal open.
     #[must_use]
     pub fn to_sender_of(self, event: &Event) -> Self {
-        self.emptied_if(table::is_form(&event.provider, &event.raw))
+        self.emptied_if(table::is_shown(&event.provider, &event.raw))
     }
 
-    pub(crate) fn emptied_if(self, is_form: bool) -> Self {
-        if is_form && self.status == 200 { Self::text("") } else { self }
+    pub(crate) fn emptied_if(self, is_shown: bool) -> Self {
+        if is_shown && self.status == 200 { Self::text("") } else { self }
     }
 
     fn received(start: &str, id: &str) -> Self {

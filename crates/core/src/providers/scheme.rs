@@ -27,8 +27,10 @@ pub(crate) struct Scheme {
     pub(crate) handshake: Option<fn(Json<'_>) -> Option<Reply>>,
     /// A header in which the provider repeats the body's type. It is unsigned: written, but never read.
     pub(crate) kind_copy: Option<HeaderName>,
-    /// Whether a body that is not a JSON object is a form, which a person sent and which is answered with no body.
+    /// Whether a body that is not a JSON object is a form.
     pub(crate) sends_forms: bool,
+    /// Whether the answer to a form is shown to the person who sent it, and so must be empty.
+    pub(crate) shows_answers: bool,
     pub(crate) refusal_status: u16,
     pub(crate) unstated: Unstated,
     pub(crate) max_body: usize,

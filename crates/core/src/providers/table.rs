@@ -74,6 +74,7 @@ const TABLE: [Row; 17] = [
         account: field(&["team_id"]),
         handshake: Some(readers::slack_handshake),
         sends_forms: true,
+        shows_answers: true,
         ..hex_of_body(&["x-slack-signature"])
     }),
     ("square", "data.object", || Scheme {
@@ -139,6 +140,7 @@ fn hex_of_body(signature: &[&'static str]) -> Scheme {
         handshake: None,
         kind_copy: None,
         sends_forms: false,
+        shows_answers: false,
         refusal_status: 400,
         unstated: Unstated::Live,
         max_body: DEFAULT_MAX_BODY,
@@ -187,9 +189,9 @@ pub(crate) fn row(provider: &str) -> Option<Scheme> {
     TABLE.iter().find(|row| row.0 == provider).map(|&(name, _, scheme)| Scheme { name, ..scheme() })
 }
 
-/// Whether this body from this provider is a form: a Slack command or interaction.
-pub(crate) fn is_form(provider: &str, body: &[u8]) -> bool {
-    !is_object(body) && row(provider).is_some_and(|scheme| scheme.sends_forms)
+/// Whether a person is shown the answer to this body from this provider: a Slack command or interaction.
+pub(crate) fn is_shown(provider: &str, body: &[u8]) -> bool {
+    !is_object(body) && row(provider).is_some_and(|scheme| scheme.shows_answers)
 }
 
 /// Empty if the object is the whole payload.

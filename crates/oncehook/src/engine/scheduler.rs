@@ -133,7 +133,7 @@ impl Engine {
     }
 
     fn free_places(&self, queue: &Queue) -> usize {
-        queue.at_once.saturating_sub(self.jobs_here().under_way(false, |other| other.group() == queue.group()))
+        queue.places().saturating_sub(self.jobs_here().under_way(false, |other| other.group() == queue.group()))
     }
 
     fn next_look_ms(&self) -> i64 {
@@ -159,7 +159,7 @@ impl Engine {
         Duration::from_millis((next_ms - now_ms).max(pause_ms).max(0) as u64)
     }
 
-    /// Looks for work if it is time to, and claims as many jobs as can start at once, so that none waits under a lease.
+    /// Looks for work if it is time to, and claims as many jobs as can start soon.
     async fn round(&self, scope: Scope, must_look: bool) -> Result<Vec<Job>> {
         let schedule = &self.0.schedule;
         let _turn = schedule.turn.lock().await;

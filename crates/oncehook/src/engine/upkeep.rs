@@ -149,9 +149,8 @@ impl Engine {
         if let Some(destination) =
             self.0.destinations.iter().find(|one| crate::jobs::queue::destination(one.name()) == job.queue())
         {
-            let outcome = destination.deliver(&job, job.event().and_then(|event| self.source(&event.source))).await;
-            drop(job.finish(outcome));
-            return;
+            let source = job.event().and_then(|event| self.source(&event.source));
+            return destination.deliver(job, source).await;
         }
         #[cfg(feature = "remote")]
         if let Some(outcome) = self.0.refetcher.run(&self.ledger(None), &job).await {

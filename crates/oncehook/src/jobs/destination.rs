@@ -117,8 +117,7 @@ impl Destination {
         } else if self.signer.is_none() && !self.notices.is_empty() {
             "`notices` need a `secret`: they have no provider to be signed as"
         } else {
-            let queue = Queue::for_engine(&queue::destination(&self.name), self.retry.clone());
-            return Ok(Queue { at_once: self.concurrency, ..queue });
+            return Ok(Queue::for_engine(&queue::destination(&self.name), self.retry.clone()).at_once(self.concurrency));
         };
         Err(Error::Setup(format!("destination {}: {fault}", self.name)))
     }
@@ -135,9 +134,12 @@ impl Destination {
         (!globs.is_empty()).then(|| Route::new(queue::destination(&self.name), globs.to_vec()))
     }
 
-    /// Makes one attempt. `source` is that of the job's event, if this process has it.
-    pub(crate) async fn deliver(&self, job: &Job, source: Option<&Source>) -> Outcome {
-        self.send(job, source).await.map_or_else(Outcome::Failed, |()| Outcome::Succeeded)
+    /// Makes one attempt, whose ending is recorded while the next starts. `source` is that of the job's event, if this
+    /// process has it.
+    pub(crate) async fn deliver(&self, job: Job, source: Option<&Source>) {
+        if let Some(sent) = job.claim.queue.in_turn(self.send(&job, source)).await {
+            drop(job.finish(sent.map_or_else(Outcome::Failed, |()| Outcome::Succeeded)));
+        }
     }
 
     async fn send(&self, job: &Job, source: Option<&Source>) -> Result<(), String> {

@@ -1,15 +1,22 @@
 //! Queues: their names, what goes to each, and when a failed job is tried again.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use oncehook_core::Mode;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
 use wildmatch::WildMatch;
 
 use crate::store::{Cells, FromRow, Value};
 
 /// How many of the app's handlers, notices and tasks a process runs at once, beside those in requests.
 const APPS_AT_ONCE: usize = 16;
+/// A claim takes about as long as a quick delivery, so a queue whose jobs end within this time is claimed ahead.
+const QUICK: Duration = Duration::from_millis(100);
+/// How many of its jobs may then be held for each that runs.
+const AHEAD: usize = 4;
 pub(crate) const UPKEEP: &str = "upkeep";
 
 /// The app's handlers of notices share a queue, which keeps notices of different types in order.
@@ -112,17 +119,42 @@ pub(crate) struct Queue {
     pub lease: Duration,
     pub retry: Retry,
     /// How many jobs of its [`group`](Self::group) may run at once.
-    pub at_once: usize,
+    at_once: usize,
+    turns: Semaphore,
+    /// Its last job to be run [`in_turn`](Self::in_turn) was quick.
+    quick: AtomicBool,
 }
 
 impl Queue {
+    fn new(name: String, lease: Duration, retry: Retry, at_once: usize) -> Self {
+        Self { name, lease, retry, at_once, turns: Semaphore::new(at_once), quick: false.into() }
+    }
+
     pub fn for_app(name: String, lease: Duration, retry: Retry) -> Self {
-        Self { name, lease, retry, at_once: APPS_AT_ONCE }
+        Self::new(name, lease, retry, APPS_AT_ONCE)
     }
 
     /// Its lease is short, since it is renewed: that bounds the wait after a crash.
     pub fn for_engine(name: &str, retry: Retry) -> Self {
-        Self { name: name.into(), lease: Duration::from_secs(20), retry, at_once: 2 }
+        Self::new(name.into(), Duration::from_secs(20), retry, 2)
+    }
+
+    pub fn at_once(self, at_once: usize) -> Self {
+        Self::new(self.name, self.lease, self.retry, at_once)
+    }
+
+    /// How many jobs of its group this process may hold.
+    pub fn places(&self) -> usize {
+        self.at_once * if self.quick.load(Relaxed) { AHEAD } else { 1 }
+    }
+
+    /// Runs a job once fewer than `at_once` others are running. `None` if that takes long: the queue has turned slow,
+    /// and the job should be handed back for another process to take.
+    pub async fn in_turn<T>(&self, run: impl Future<Output = T>) -> Option<T> {
+        let (turn, started) = (timeout(QUICK * AHEAD as u32, self.turns.acquire()).await, Instant::now());
+        let ran = if turn.is_ok() { Some(run.await) } else { None };
+        self.quick.store(ran.is_some() && started.elapsed() < QUICK, Relaxed);
+        ran
     }
 
     /// The app's queues share their places. Each other has its own, so that a slow destination holds up nothing else.

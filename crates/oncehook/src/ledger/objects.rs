@@ -62,18 +62,7 @@ pub(super) struct Asked(Place, Place);
 /// objects that these relate to, which would each take a round trip later. SQLite has none to save.
 fn search<'a>(ids: impl Iterator<Item = &'a String>) -> Statement {
     let (columns, known) = (format!("{KEY}, o.seq, o.version, o.state, o.related"), &*KNOWN);
-    let near = |of: &str| {
-        format!(
-            "select {columns} from oncehook_objects o where {known} and o.id = any(array(
-                select id from (select unnest(string_to_array(related, chr(31))) from {of}) ids (id) except select id from named))"
-        )
-    };
-    let text = format!(
-        "with named as (select {columns} from oncehook_objects o where o.id @in and {known}), near as ({})
-        select *, true from named union all select *, true from near union all select *, false from ({}) far",
-        near("named"),
-        near("near")
-    );
+    let text = format!("select {columns}, followed from oncehook.objects_near(?1) o where {known}");
     each(text, ids.map(|id| values![id]))
         .on_sqlite(format!("select {columns}, 0 from oncehook_objects o where o.id @in and {known}"))
 }

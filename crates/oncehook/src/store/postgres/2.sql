@@ -110,6 +110,26 @@ begin
     return query select nextval(sequence) from generate_series(1, count);
 end $$;
 
+-- The objects with these ids, and those that they relate to, two steps deep. `followed` says that a row's own `related`
+-- has been searched for. It is a function so that it is planned once, which takes longer than running it.
+create function oncehook.objects_near(ids text[]) returns table (
+    id text, kind smallint, provider text, mode text, seq bigint, version bigint, state bytea, related text,
+    followed boolean
+) language plpgsql stable set plan_cache_mode = force_generic_plan as $$
+#variable_conflict use_column
+begin
+    return query
+    with named as (
+        select id, kind, provider, mode, seq, version, state, related from oncehook.objects where id = any(ids)
+    ), near as (
+        select id, kind, provider, mode, seq, version, state, related from oncehook.objects where id = any(array(
+            select unnest(string_to_array(related, chr(31))) collate "C" from named except select id from named))
+    )
+    select *, true from named union all select *, true from near
+    union all select id, kind, provider, mode, seq, version, state, related, false from oncehook.objects where id = any(array(
+        select unnest(string_to_array(related, chr(31))) collate "C" from near except select id from named));
+end $$;
+
 -- A guard. oncehook answers its error by reading again.
 create function oncehook.require(holds boolean) returns void language plpgsql as $$
 begin
