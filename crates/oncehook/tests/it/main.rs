@@ -1,11 +1,13 @@
 //! The library's conformance suites. Each case runs on every store that it applies to; see [`support::suite`].
 
+mod deployments;
 mod handlers;
 mod jobs;
 mod postgres;
 #[cfg(unix)]
 mod processes;
 mod remote;
+mod rooms;
 mod senders;
 mod setup;
 mod store;

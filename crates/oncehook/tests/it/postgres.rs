@@ -1,6 +1,6 @@
 //! What only Postgres has: SQL functions for any language, and its connections.
 
-use oncehook::{Engine, Store, Task, Webhook};
+use oncehook::{Task, Webhook};
 use serde_json::json;
 
 use crate::store::instance;
@@ -54,17 +54,6 @@ async fn many_large_jobs_can_be_claimed(db: &Db) -> Result {
     }
     assert_eq!(held.len(), 400);
     Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs Postgres: run scripts/test"]
-async fn a_database_that_takes_no_writes_is_found_out() -> Result {
-    let db = Db::new(Sql::Postgres).await?;
-    instance(&db, |hook| hook).log().database_time().await?;
-    let read_only = Store::open(&format!("{}?options=-c%20default_transaction_read_only%3Don", db.url))?;
-    let refusal = Engine::attach(read_only).await?.database_time().await.unwrap_err();
-    assert!(refusal.to_string().contains("read-only"), "{refusal}");
-    db.remove().await
 }
 
 #[tokio::test]

@@ -2,7 +2,6 @@
 
 mod deliveries;
 mod events;
-mod formats;
 pub mod ledger;
 mod notices;
 mod operations;

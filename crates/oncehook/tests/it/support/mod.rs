@@ -11,7 +11,7 @@ use oncehook::testing::TestKit;
 use oncehook::{Engine, EventRecord, JobFilter, JobRecord, Reply, Source};
 use serde_json::{Value, json};
 
-pub use self::app::{App, SECRET};
+pub use self::app::{App, Delivery, SECRET};
 pub use self::db::{Db, Sql};
 pub use self::rig::{Effect, Rig, Setup, Way};
 

@@ -1,0 +1,106 @@
+//! What each release stored opens whole. `scripts/keep-format` made the databases.
+
+use std::path::Path;
+
+use oncehook::ledger::{ListFilter, OrderStatus};
+use oncehook::{Arrival, Engine, EventFilter, JobFilter, Status};
+
+use super::*;
+
+suite!(sql: format_1_opens_whole, the_upgrade_is_silent_and_keeps_owed_jobs, owed_jobs_keep_the_last_mode);
+
+pub(super) async fn restore(db: &Db, format: u32) -> Result {
+    let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/{format}"));
+    match db.url.strip_prefix("sqlite://") {
+        Some(file) => std::fs::write(file, std::fs::read(kept.join("oncehook.sqlite"))?)?,
+        None => db.execute(&std::fs::read_to_string(kept.join("postgres.sql"))?).await?,
+    }
+    Ok(())
+}
+
+async fn format_1_opens_whole(db: &Db) -> Result {
+    restore(db, 1).await?;
+    let engine = Engine::attach(db.store()).await?;
+    let events = engine.events(&EventFilter::default()).await?.data;
+    assert_eq!(events.len(), 25);
+    for event in &events {
+        let payload = engine.payload(&event.source, &event.id).await?.unwrap();
+        serde_json::from_slice::<serde_json::Value>(&payload)?;
+        // Polar's id is in a header.
+        if let Some(resent) = Arrival::trusted(&event.source, &event.source, payload, String::new) {
+            assert!(!engine.ingest(resent).await?, "{} is not a duplicate", event.id);
+        }
+    }
+
+    let failed = events.iter().find(|event| event.status == Status::Failed).unwrap();
+    assert_eq!((&*failed.kind, failed.attempts.len()), ("payout.paid", 1));
+    let jobs = engine.jobs(&JobFilter::default()).await?.data;
+    assert_eq!(jobs.iter().map(|job| &*job.kind).collect::<Vec<_>>(), ["payout.paid", "order.paid", "order.paid"]);
+    // The job's key is derived as it was, so the replay revives it rather than adding another.
+    assert_eq!(engine.replay(&failed.source, &failed.id).await?, 1);
+    assert_eq!(engine.jobs(&JobFilter::default()).await?.data[0].key, jobs[0].key);
+
+    let ledger = engine.ledger(None);
+    for rebuilt in [false, true] {
+        let subscriptions = ledger.subscriptions(&ListFilter::default()).await?.data;
+        assert_eq!(subscriptions.len(), 5);
+        assert!(subscriptions.iter().all(|one| one.subject.as_ref() == Some(&one.provider) && one.products == ["pro"]));
+        assert!(ledger.has("stripe", "pro").await? && ledger.has("order", "lifetime").await?);
+        assert_eq!(ledger.entitlements("granted").await?["pro"].quantity, 3);
+        assert_eq!(ledger.subject("refund").await?.orders[0].status, OrderStatus::Refunded);
+        let seller = &ledger.accounts(&ListFilter::default()).await?.data[0];
+        assert_eq!((seller.charges_enabled, seller.payouts.len(), seller.transfers.len()), (true, 1, 1));
+        if !rebuilt {
+            ledger.rebuild(|_, _| {}).await?;
+        }
+    }
+    assert_eq!(engine.jobs(&JobFilter::default()).await?.data.len(), jobs.len(), "a notice was sent again");
+    Ok(())
+}
+
+/// What the kept databases were configured with.
+fn kept_catalog() -> Billing {
+    let pro = json!({"entitlements": ["pro"], "stripe": ["price_pro"], "lemonsqueezy": ["1"], "revenuecat": ["pro"],
+        "paddle": ["pri_pro"], "polar": ["pro"]});
+    let lifetime = json!({"entitlements": ["lifetime"], "prices": {"usd": 19900}});
+    serde_json::from_value(json!({"products": {"pro": pro, "lifetime": lifetime}})).unwrap()
+}
+
+async fn the_upgrade_is_silent_and_keeps_owed_jobs(db: &Db) -> Result {
+    const KEYS: &str = "select key from oncehook_jobs where queue = 'destination:app' order by key";
+    const OWNERS: &str = "select id, subject from oncehook_subscriptions union select id, subject from oncehook_orders
+        order by id";
+    restore(db, 1).await?;
+    let (keys, owners) = (db.rows(KEYS).await, db.rows(OWNERS).await);
+    let app = App::start(Some(200)).await?;
+    let destination = app.destination("app").events(vec!["stripe:payout.paid".into()]).notices(vec!["*".into()]);
+    let kit = TestKit::new(Webhook::new(stripe(), db.store()).billing(kept_catalog()).destination(destination))?;
+    kit.run_due().await;
+    assert_eq!((db.count("oncehook_jobs where queue = 'upkeep'").await, db.rows(OWNERS).await), (0, owners));
+    // RevenueCat's subscription has an expiry, which may have passed since it was kept.
+    let is_news = |delivery: &&Delivery| !String::from_utf8_lossy(&delivery.body).contains("revenuecat");
+    assert_eq!(app.deliveries().iter().filter(is_news).count(), 0, "{:?}", app.deliveries());
+
+    for job in kit.owed().await {
+        kit.log().replay_job(&job.id).await?;
+    }
+    kit.run_due().await;
+    let sent =
+        app.deliveries().iter().filter(is_news).map(|one| json!({"key": one.header("webhook-id")})).collect::<Vec<_>>();
+    assert!(sent.len() >= 2 && sent.iter().all(|key| keys.contains(key)), "{sent:?}");
+    assert!(app.deliveries().iter().all(|delivery| delivery.header("oncehook-mode") == "live"));
+    Ok(())
+}
+
+async fn owed_jobs_keep_the_last_mode(db: &Db) -> Result {
+    restore(db, 1).await?;
+    let in_test_mode = r#"update oncehook_meta set value = replace(value, '"live"', '"test"') where key = 'setup';
+        insert into oncehook_jobs (key, queue, type, due_at, created_at) values ('task_1', 'task:mail', 'mail', 0, 0)"#;
+    db.execute(in_test_mode).await?;
+    let engine = Engine::attach(db.store()).await?;
+    let jobs = engine.jobs(&JobFilter::default()).await?.data;
+    let modes: Vec<_> = jobs.iter().map(|job| (&*job.kind, job.mode)).collect();
+    assert_eq!(modes, [("mail", "test"), ("payout.paid", "both"), ("order.paid", "live"), ("order.paid", "live")]);
+    assert_eq!(engine.mode(), Mode::Test);
+    Ok(())
+}
