@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The last release is built from the history.
+          fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
           node-version: 20

@@ -53,7 +53,7 @@ fn drain(rig: &Rig<'_>) -> Result<()> {
 /// Shares the reads among a few connections, and so among the instances.
 fn each<T: Sync>(rig: &Rig<'_>, items: &[T], check: impl Fn(&mut Api, &T) -> Result<()> + Sync) -> Result<()> {
     let read = |reader: usize| {
-        let mut api = Api::open(&rig.instances[reader % rig.instances.len()])?;
+        let mut api = Api::open(&rig.instances[reader % rig.readers])?;
         items.iter().skip(reader).step_by(READERS).try_for_each(|item| check(&mut api, item))
     };
     at_once(READERS, read).map(drop)

@@ -50,8 +50,9 @@ pub fn run(options: &Options, dir: &Path, report: &Report) -> Result<()> {
     let redis = Service::redis(dir)?;
     let url = format!("redis://127.0.0.1:{}", Proxy::plain(redis.port.clone())?.port);
     let words = vec!["env".into(), format!("{REDIS_URL}={url}"), std::env::current_exe()?.to_string_lossy().into()];
-    let start = |number| Instance::start(words.clone(), dir.join(format!("app-{number}.log")));
-    let apps = (1..=3).map(start).collect::<Result<Vec<_>>>()?;
+    let apps: Vec<_> =
+        (1..=3).map(|number| Instance::new(words.clone(), dir.join(format!("app-{number}.log")))).collect();
+    apps.iter().try_for_each(Instance::start)?;
     let mut traffic = Traffic::new(options, report);
     traffic.claims = true;
     let pace = Pace { pause: Duration::from_millis(50), ..Pace::TRICKLE };

@@ -22,10 +22,14 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn start(words: Vec<String>, log: PathBuf) -> Result<Self> {
-        let (process, port, epoch, peak_mib, accepted, refused) = Default::default();
-        let instance = Self { words, log, process, port, epoch, peak_mib, accepted, refused };
-        instance.restart().map(|()| instance)
+    /// It is excused until it is [started](Self::start).
+    pub fn new(words: Vec<String>, log: PathBuf) -> Self {
+        let (process, port, peak_mib, accepted, refused) = Default::default();
+        Self { words, log, process, port, epoch: 1.into(), peak_mib, accepted, refused }
+    }
+
+    pub fn start(&self) -> Result<()> {
+        self.restart().map(|()| _ = self.epoch.fetch_add(1, SeqCst))
     }
 
     /// Starts its command, without sending it traffic.

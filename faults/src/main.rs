@@ -4,6 +4,7 @@
 mod app;
 mod check;
 mod claims;
+mod deployments;
 mod faults;
 mod http;
 mod instance;
@@ -39,6 +40,9 @@ struct Options {
     /// The server to test
     #[arg(long, value_name = "PATH", overrides_with = "binary")]
     binary: PathBuf,
+    /// The server of the last release, for the upgrade scenarios
+    #[arg(long, value_name = "PATH")]
+    released: PathBuf,
     /// Decides the stories, their copies and order, and the order of the faults
     #[arg(long, default_value_t = fastrand::u32(..).into())]
     seed: u64,
@@ -58,7 +62,8 @@ fn main() -> Result<ExitCode> {
         return claims::serve(&redis).map(|()| ExitCode::SUCCESS);
     }
     let mut options = Options::parse();
-    options.binary = std::path::absolute(&options.binary)?;
+    (options.binary, options.released) =
+        (std::path::absolute(&options.binary)?, std::path::absolute(&options.released)?);
     anyhow::ensure!(options.binary.is_file(), "there is no server at {}: see --binary", options.binary.display());
     rlimit::increase_nofile_limit(u64::MAX)?;
     println!("faults: --seed {}", options.seed);

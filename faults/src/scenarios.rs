@@ -15,13 +15,21 @@ use crate::proxy::Strike::{CutAfter, CutBefore, StallAfter, StallBefore};
 use crate::report::Report;
 use crate::rig::{Rig, Store};
 use crate::traffic::Pace;
-use crate::{Options, check, claims, trace};
+use crate::{Options, check, claims, deployments, trace};
 
 /// The longest come first.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Scenario {
     /// Three instances on Postgres
     Postgres,
+    /// Old and new, live and preview, receiver and worker, on one Postgres
+    Deployments,
+    /// Twelve instances that are stopped after each answer
+    Serverless,
+    /// The last release, still running while this one upgrades its Postgres
+    UpgradePostgres,
+    /// The same on SQLite
+    UpgradeSqlite,
     /// One instance on SQLite
     Sqlite,
     /// Twice what a slow Postgres can take
@@ -57,6 +65,10 @@ impl Scenario {
         match self {
             Self::Postgres => endure(&start(Store::postgres(dir, 3)?, &[])?, ON_POSTGRES, Some((30, 50))),
             Self::Sqlite => endure(&start(sqlite(dir), &[])?, ON_SQLITE, Some((70, 50))),
+            Self::Deployments => deployments::mixed(options, dir, report),
+            Self::Serverless => deployments::serverless(&start(Store::postgres(dir, 12)?, &[])?),
+            Self::UpgradePostgres => deployments::upgrade(options, dir, report, Store::postgres(dir, 3)?),
+            Self::UpgradeSqlite => deployments::upgrade(options, dir, report, sqlite(dir)),
             Self::Overload => endure(&start(Store::postgres(dir, 1)?, &[])?, &[Overload], None),
             Self::Disk => {
                 let disk = SmallDisk::new(dir, report)?;
