@@ -35,7 +35,8 @@ function begin(context: Context): Run {
     const needs = "A transactional handler needs postgres() as its store, on the app's own database";
     throw new OncehookError("setup", `${needs}, and the context that oncehook passed as its second argument.`);
   }
-  if (run.outcome === "settled" || run.outcome === "ended") throw new OncehookError("invalid", "A handler can commit only one transaction.");
+  if (run.outcome === "settled" || run.outcome === "ended")
+    throw new OncehookError("invalid", "A handler can commit only one transaction.");
   run.outcome = "committed";
   return run;
 }

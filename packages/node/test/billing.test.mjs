@@ -28,12 +28,13 @@ const products = {
   lifetime: { entitlements: ["pro"], prices: { usd: 19900 } },
 };
 const lifetime = { subject: "ws_1", product: "lifetime", amount: 19900 };
+const TOKEN = "the-token-of-these-tests";
 const bearer = (token) => ({ authorization: `Bearer ${token}` });
 
 function make(t, more = {}) {
   const database = sqlite(join(folder(t), "billing.db"));
   const sources = { stripe: provider, lemonsqueezy: lemon };
-  return closing(t, oncehook({ database, sources, products, apiToken: "token", ...more }));
+  return closing(t, oncehook({ database, sources, products, apiToken: TOKEN, ...more }));
 }
 
 async function send(billing, requests) {
@@ -141,7 +142,8 @@ test("a wrong option is named", async (t) => {
     [{ events: { "stripe:order.paid"() {} } }, /is a notice/],
     [{ handler() {} }, /takes no `handler`/],
     [{ events: { "paddle:*"() {} } }, /no source has that name/],
-    [{ products: { pro: { entitlement: ["pro"] } } }, /products\.pro\.entitlement/],
+    [{ products: { pro: { entitlement: ["pro"] } } }, /products\.pro.*`entitlement`/],
+    [{ apiToken: "short" }, /16 characters/],
     [{ subjectKey: "user" }, /subjectKey/],
   ];
   for (const [options, message] of cases) await assert.rejects(make(t, options).ready(), { code: "setup", message });
@@ -189,9 +191,9 @@ test("the API and the drain are served under any prefix, to holders of a token",
     const context = { params: Promise.resolve({ team: "a", path: path.split("?")[0].split("/") }) };
     return [new Request(`http://localhost/api/v1/a/billing/${path}`, init), context];
   };
-  const put = { method: "PUT", headers: bearer("token"), body: '{"until": null}' };
+  const put = { method: "PUT", headers: bearer(TOKEN), body: '{"until": null}' };
   assert.equal((await PUT(...at("v1/subjects/ws%2F1/grants/pro", put))).status, 200);
-  const subject = await (await GET(...at("v1/subjects/ws%2F1?mode=live", { headers: bearer("token") }))).json();
+  const subject = await (await GET(...at("v1/subjects/ws%2F1?mode=live", { headers: bearer(TOKEN) }))).json();
   assert.deepEqual([subject.subject, Object.keys(subject.entitlements)], ["ws/1", ["pro"]]);
 
   const cases = [
@@ -200,7 +202,7 @@ test("the API and the drain are served under any prefix, to holders of a token",
     ["drain", "", 401],
     ["drain", "wrong", 401],
     ["drain", "cron", 200],
-    ["drain", "token", 200],
+    ["drain", TOKEN, 200],
     ["readyz", "", 200],
     ["nothing", "", 404],
     ["webhooks/stripe", "", 405],
@@ -215,7 +217,7 @@ test("the routes work behind node:http", async (t) => {
   const url = `${await listen(t, toNodeHandler(make(t).routes))}/api/billing`;
   const event = newEvent();
   assert.equal(await told(fetch(`${url}/webhooks/stripe/`, signed(event))), "200 accepted");
-  const raw = await fetch(`${url}/v1/events/stripe/${event.id}/raw`, { headers: bearer("token") });
+  const raw = await fetch(`${url}/v1/events/stripe/${event.id}/raw`, { headers: bearer(TOKEN) });
   assert.equal(await raw.text(), JSON.stringify(event));
 });
 
@@ -225,7 +227,7 @@ test("the dashboard's redirects and cookie work under the prefix", async (t) => 
   assert.match(await signIn.text(), /API token/);
   assert.ok(signIn.url.startsWith(`${url}/dashboard/`), signIn.url);
 
-  const body = new URLSearchParams({ token: "token" });
+  const body = new URLSearchParams({ token: TOKEN });
   const signedIn = await fetch(`${url}/dashboard/sign-in`, { method: "POST", body, redirect: "manual" });
   const [cookie] = signedIn.headers.getSetCookie()[0].split(";");
   const status = await fetch(`${url}/dashboard/status`, { headers: { cookie }, redirect: "manual" });
