@@ -7,6 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use crate::relay::Relay;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Store {
     Sqlite,
@@ -23,7 +25,12 @@ impl fmt::Display for Store {
 
 pub struct Database {
     pub store: Store,
+    /// What the programs under test are given.
     pub url: String,
+    /// The benchmark's own way in, which is never slowed.
+    direct_url: String,
+    /// Whether servers let it sleep.
+    pub sleeps: bool,
     name: String,
     folder: TempDir,
 }
@@ -58,7 +65,14 @@ impl Database {
                 format!("{}{name}?sslmode=disable", admin.trim_end_matches(|c| c != '/'))
             }
         };
-        Ok(Self { store, url, name, folder })
+        Ok(Self { store, direct_url: url.clone(), url, sleeps: false, name, folder })
+    }
+
+    /// A Postgres database that programs reach through this relay.
+    pub fn behind(relay: &Relay) -> Result<Self> {
+        let mut database = Self::new(Store::Postgres)?;
+        database.url = format!("postgres://postgres@127.0.0.1:{}/{}?sslmode=disable", relay.port, database.name);
+        Ok(database)
     }
 
     pub fn folder(&self) -> &Path {
@@ -67,7 +81,7 @@ impl Database {
 
     /// For Postgres only.
     pub fn execute(&self, sql: &str) -> Result<()> {
-        psql(&self.url, sql).map(drop)
+        psql(&self.direct_url, sql).map(drop)
     }
 
     /// The name of one of oncehook's tables.
@@ -79,7 +93,7 @@ impl Database {
     pub fn count(&self, rows: &str) -> Result<u64> {
         let sql = format!("select count(*) from {rows}");
         Ok(match self.store {
-            Store::Postgres => psql(&self.url, &sql)?.trim().parse()?,
+            Store::Postgres => psql(&self.direct_url, &sql)?.trim().parse()?,
             Store::Sqlite => {
                 let file = rusqlite::Connection::open(self.folder().join(&self.name))?;
                 file.query_row(&sql, [], |row| row.get::<_, u32>(0))?.into()
@@ -89,7 +103,7 @@ impl Database {
 
     pub fn bytes(&self) -> Result<u64> {
         Ok(match self.store {
-            Store::Postgres => psql(&self.url, "select pg_database_size(current_database())")?.trim().parse()?,
+            Store::Postgres => psql(&self.direct_url, "select pg_database_size(current_database())")?.trim().parse()?,
             Store::Sqlite => self.folder().join(&self.name).metadata()?.len(),
         })
     }

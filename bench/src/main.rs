@@ -4,6 +4,7 @@ mod cases;
 mod database;
 mod handlers;
 mod load;
+mod relay;
 mod server;
 mod sink;
 mod table;

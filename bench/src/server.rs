@@ -161,7 +161,7 @@ impl Server {
     }
 }
 
-fn configuration(provider: &str, sink: Option<&Sink>) -> String {
+fn configuration(provider: &str, sink: Option<&Sink>, sleep: bool) -> String {
     let url = if provider == "square" { format!("url = '{SQUARE_URL}'") } else { String::new() };
     let destination =
         sink.map(|sink| format!("destinations.app = {{ url = '{}', secret = '{SECRET}', timeout = '5m' }}", sink.url));
@@ -170,6 +170,7 @@ fn configuration(provider: &str, sink: Option<&Sink>) -> String {
         r#"
         database = "${{DATABASE_URL}}"
         api_token = "{SECRET}"
+        sleep = {sleep}
         {destination}
 
         [sources.{provider}]
@@ -200,7 +201,7 @@ impl Bench {
 
     /// `oncehook serve` with the ledger on, and default settings but for a patient destination.
     pub fn oncehook_on(&self, database: &Rc<Database>, provider: &str, sink: Option<&Sink>) -> Result<Server> {
-        fs::write(database.folder().join("oncehook.toml"), configuration(provider, sink))?;
+        fs::write(database.folder().join("oncehook.toml"), configuration(provider, sink, database.sleeps))?;
         let server = Server::start(database.clone(), |port| {
             let mut command = command(&self.server, database);
             command.args(["serve", "--listen", &format!("127.0.0.1:{port}")]);

@@ -10,6 +10,8 @@ enum Unit {
     PerSecond,
     Milliseconds,
     Megabytes,
+    /// The label says of what.
+    Plain,
 }
 
 #[derive(Clone, Copy)]
@@ -22,6 +24,10 @@ pub struct Figure {
 impl Figure {
     pub fn rate(count: u64, elapsed: Duration) -> Self {
         Self { value: count as f64 / elapsed.as_secs_f64(), unit: Unit::PerSecond, p99_ms: None }
+    }
+
+    pub fn plain(value: f64) -> Self {
+        Self { value, unit: Unit::Plain, p99_ms: None }
     }
 
     pub fn bytes(bytes: u64) -> Self {
@@ -47,6 +53,7 @@ impl fmt::Display for Figure {
             Unit::PerSecond => "/s",
             Unit::Milliseconds => " ms",
             Unit::Megabytes => " MB",
+            Unit::Plain => "",
         };
         write!(f, "{}{unit}", number(self.value))?;
         self.p99_ms.map_or(Ok(()), |p99| write!(f, " (p99 {} ms)", number(p99)))

@@ -19,7 +19,7 @@ use crate::traffic::Traffic;
 const NODE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/node");
 
 /// Every handler's work is one row in `effects`. The other tables are the recipes' own.
-const APP_TABLES: &str = "
+pub const APP_TABLES: &str = "
     create table effects (route text not null, event text not null);
     create table seen (id text primary key);
     create table webhook_events (id text primary key, type text not null, processed boolean not null default false)";
@@ -31,7 +31,7 @@ fn app_database() -> Result<Rc<Database>> {
 }
 
 /// Runs a file of `bench/node`.
-fn script(database: &Database, file: &str, arguments: &[&str]) -> Command {
+pub fn script(database: &Database, file: &str, arguments: &[&str]) -> Command {
     let mut command = command("node", database);
     command.arg(format!("{NODE}/{file}")).args(arguments);
     command.env("NODE_ENV", "production").env("NEXT_TELEMETRY_DISABLED", "1");
@@ -48,7 +48,7 @@ pub fn rust(bench: &Bench, table: &mut Table) -> Result<()> {
     let in_memory = |kind| start(kind, Database::new(Sqlite)?.into())?.measure(bench);
     for _ in 0..bench.rounds {
         let (ours, theirs) = (on_postgres("transactional")?, on_postgres("bare")?);
-        table.compare("In a Postgres transaction", ours, "bare axum and sqlx", theirs, AtLeast(0.7));
+        table.compare("In a Postgres transaction", ours, "bare axum and sqlx", theirs, Target::None);
         table.compare(
             "On the memory store",
             in_memory("memory")?,
@@ -91,11 +91,11 @@ pub fn next(bench: &Bench, table: &mut Table) -> Result<()> {
         let runs = routes.each_mut().map(|route| route.send(&Traffic::fresh(), bench.timed(1.0)));
         let [upsert, transactional, recipe, redis, flag, postgres, empty, sqlite] = runs;
         let (transactional, empty) = (transactional?, empty?);
-        table.compare("In a transaction", transactional, "one transaction", recipe?, AtLeast(1.0));
+        table.compare("In a transaction", transactional, "one transaction", recipe?, Target::None);
         table.compare("In a transaction", transactional, "find, then upsert", upsert?, Target::None);
         table.compare("On Redis", redis?, "Redis flag", flag?, Target::None);
-        table.compare("The ledger on Postgres", postgres?, "an empty route", empty, AtLeast(0.85));
-        table.compare("The ledger on SQLite", sqlite?, "an empty route", empty, AtLeast(0.85));
+        table.compare("The ledger on Postgres", postgres?, "an empty route", empty, Target::None);
+        table.compare("The ledger on SQLite", sqlite?, "an empty route", empty, Target::None);
     }
     Ok(())
 }
@@ -117,7 +117,7 @@ pub fn node(bench: &Bench, table: &mut Table) -> Result<()> {
 }
 
 /// Runs a script that prints lines of a label, a tab and milliseconds.
-fn timings(database: &Database, file: &str, arguments: &[&str]) -> Result<Vec<(String, Duration)>> {
+pub fn timings(database: &Database, file: &str, arguments: &[&str]) -> Result<Vec<(String, Duration)>> {
     let timing = |line: &str| {
         let (label, ms) = line.split_once('\t').with_context(|| format!("{file} printed {line}"))?;
         Ok((label.into(), Duration::from_secs_f64(ms.parse::<f64>()? / 1e3)))

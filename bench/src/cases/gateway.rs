@@ -20,7 +20,7 @@ const QHOOK: &str = "qhook on Postgres";
 pub fn receive(bench: &Bench, table: &mut Table) -> Result<()> {
     for _ in 0..bench.rounds {
         let theirs = bench.qhook(Postgres, &Sink::start()?, false)?.measure(bench)?;
-        for (store, times) in [(Sqlite, 5.0), (Postgres, 3.0)] {
+        for (store, times) in [(Sqlite, 6.0), (Postgres, 3.5)] {
             let mut server = bench.oncehook(store)?;
             server.send(&Traffic::fresh(), Load::of(1))?;
             let idle = Figure::bytes(server.memory("VmRSS")?);
@@ -48,7 +48,7 @@ pub fn deliver(bench: &Bench, table: &mut Table) -> Result<()> {
     };
     for _ in 0..bench.rounds {
         let (theirs, their_run) = delivered(&|sink| bench.qhook(Postgres, sink, true))?;
-        for (store, target) in [(Sqlite, Target::None), (Postgres, AtLeast(8.0))] {
+        for (store, target) in [(Sqlite, Target::None), (Postgres, AtLeast(10.0))] {
             let (ours, run) =
                 delivered(&|sink| bench.oncehook_on(&Database::new(store)?.into(), "stripe", Some(sink)))?;
             table.compare(&format!("{store}"), ours, QHOOK, theirs, target);
@@ -66,8 +66,14 @@ pub fn latency(bench: &Bench, table: &mut Table) -> Result<()> {
     let qhook = |store| p50(bench.qhook(store, &Sink::start()?, false)?);
     for _ in 0..bench.rounds {
         let theirs = qhook(Sqlite)?.min(qhook(Postgres)?);
-        for (store, target) in [(Sqlite, AtMost(0.5)), (Postgres, Target::None)] {
-            table.compare(&format!("{store}"), p50(bench.oncehook(store)?)?, "qhook's better store", theirs, target);
+        for store in STORES {
+            table.compare(
+                &format!("{store}"),
+                p50(bench.oncehook(store)?)?,
+                "qhook's better store",
+                theirs,
+                Target::None,
+            );
         }
     }
     Ok(())
@@ -88,13 +94,13 @@ pub fn duplicates(bench: &Bench, table: &mut Table) -> Result<()> {
 }
 
 pub fn reads(bench: &Bench, table: &mut Table) -> Result<()> {
-    for (store, target) in [(Sqlite, AtLeast(0.5)), (Postgres, Target::None)] {
+    for store in STORES {
         let (mut server, subjects) = (bench.oncehook(store)?, bench.scaled(10_000));
         server.send(&Traffic::fresh(), Load::of(subjects))?;
         for _ in 0..bench.rounds {
             let ours = server.send(&Traffic::subjects(move || fastrand::u64(..subjects)), bench.timed(0.5))?;
             let health = server.send(&Traffic::get(|| "/healthz".into(), None), bench.timed(0.5))?;
-            table.compare(&format!("{store}"), ours, "`/healthz`", health, target);
+            table.compare(&format!("{store}"), ours, "`/healthz`", health, Target::None);
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The cases, in the order in which they run.
 
 mod apps;
+mod distant;
 mod gateway;
 mod growth;
 mod shapes;
@@ -24,7 +25,9 @@ const fn case(name: &'static str, title: &'static str, run: Run) -> Case {
     Case { name, title, by_default: true, run }
 }
 
-pub const CASES: [Case; 18] = [
+pub const CASES: [Case; 20] = [
+    case("distant", "With Postgres 20 ms away", distant::run),
+    case("idle", "An idle server's messages to Postgres", distant::idle),
     case("receive", "Events answered 200, with the ledger on", gateway::receive),
     case("deliver", "Events delivered to an app", gateway::deliver),
     case("latency", "Median time to the 200, on one connection", gateway::latency),

@@ -6,4 +6,4 @@ import { provider } from "../../lib/billing.js";
 
 const handler = pgTransaction(pool)((event, { tx }) => work(tx, "transactional", event));
 
-export const POST = webhook({ provider, idempotency: postgres(), handler });
+export const POST = webhook({ provider, idempotency: postgres(), name: "handler", handler });
