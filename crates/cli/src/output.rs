@@ -123,7 +123,7 @@ pub fn progress(message: &'static str) -> ProgressBar {
 pub async fn when_work_starts(engine: &oncehook::Engine) -> anyhow::Result<()> {
     if let Some(sleep) = engine.longest_sleep().await? {
         let minutes = sleep.as_secs() / 60;
-        eprintln!("The database is let sleep, so queued work starts at the next request, or within {minutes} minutes.");
+        eprintln!("`sleep` is on, so queued work starts at the next request, or within {minutes} minutes.");
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 mod api;
 mod commands;
 mod connections;
+mod deployments;
 mod platforms;
 mod serve;
 mod situations;
