@@ -16,7 +16,7 @@ use crate::database::service;
 use crate::table::Figure;
 
 /// Timers end up to a millisecond late each way, so counts come out a little high.
-pub const ROUND_TRIP: Duration = Duration::from_millis(20);
+const ROUND_TRIP: Duration = Duration::from_millis(20);
 
 pub struct Relay {
     pub port: u16,

@@ -11,7 +11,7 @@ use super::apps::{APP_TABLES, script, timings};
 use crate::Bench;
 use crate::database::Database;
 use crate::load::Load;
-use crate::relay::{ROUND_TRIP, Relay, trips};
+use crate::relay::{Relay, trips};
 use crate::server::Server;
 use crate::table::Target::{self, AtLeast, AtMost};
 use crate::table::{Figure, Table};
@@ -95,9 +95,8 @@ fn package(relay: &Relay, row: &mut impl FnMut(&str, Figure, Target)) -> Result<
     };
     let recipe = handler("one-transaction")?;
     row("The one-transaction recipe in Node: round trips", trips(recipe), Target::None);
-    // One more than the recipe, and half of one for the processor.
-    let allowed = AtMost(recipe.div_duration_f64(ROUND_TRIP).floor() + 1.5);
-    row("npm: round trips with a transactional handler", trips(handler("transactional")?), allowed);
+    let more = handler("transactional")?.saturating_sub(recipe);
+    row("npm: round trips that a transactional handler adds to it", trips(more), AtMost(1.5));
 
     timings(&database, "cold.js", &[])?;
     for (_, time) in timings(&database, "cold.js", &[])? {
