@@ -18,8 +18,9 @@ export function isDeploymentUnknown(): boolean {
 /** The environment. Netlify sets its variables only during a build, so they are filled in; unknown counts as a preview. */
 export function variables(): Record<string, string | undefined> {
   if (!netlify()) return process.env;
-  const { context = "deploy-preview", id } = netlify()?.context?.deploy ?? {};
-  return { ...process.env, NETLIFY: "true", CONTEXT: context, DEPLOY_ID: id };
+  const { context, id } = netlify()?.context?.deploy ?? {};
+  const CONTEXT = context === "production" ? context : "deploy-preview";
+  return { ...process.env, NETLIFY: "true", CONTEXT, DEPLOY_ID: id };
 }
 
 /** SQLite, unless its file would vanish with the instance. `choices` names the stores to use then. */

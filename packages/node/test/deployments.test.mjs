@@ -131,6 +131,15 @@ test("neither a build nor a Netlify preview replaces the catalog", async (t) => 
   assert.deepEqual(await held(production, "ws_1"), ["renamed"]);
 });
 
+test("Netlify keeps the instance awake for the work after a request", async (t) => {
+  const [awaited, paid] = [[], t.mock.fn()];
+  defer(t, () => delete globalThis.Netlify);
+  globalThis.Netlify = { context: { deploy: { context: "production" }, waitUntil: (work) => awaited.push(work) } };
+  await buy(deployments(t)(["pro"], { on: { "order.paid": paid } }), "ws_1");
+  await Promise.all(awaited);
+  assert.deepEqual([awaited.length > 0, paid.mock.callCount()], [true, 1]);
+});
+
 test("the default file is refused wherever the disk does not last", async (t) => {
   for (const marker of ["DYNO", "K_SERVICE", "RENDER", "RAILWAY_ENVIRONMENT_ID", "FLY_APP_NAME", "VERCEL"]) {
     await t.test(marker, async (t) => {

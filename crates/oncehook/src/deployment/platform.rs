@@ -1,5 +1,7 @@
 //! What a hosting platform's variables say about the process that it runs.
 
+use wildmatch::WildMatch;
+
 use crate::error::{Error, Result};
 
 /// Each marks a platform that freezes instances between requests. Their disks do not last either.
@@ -16,15 +18,20 @@ const CONTAINERS: [&str; 8] = [
     "CLOUD_RUN_JOB",
     "CLOUD_RUN_WORKER_POOL",
 ];
-/// A variable, and how its value begins in a preview.
-const PREVIEWS: [(&str, &str); 7] = [
+/// A variable, and a glob of its value in a preview. A developer's own machine counts as one.
+const PREVIEWS: [(&str, &str); 12] = [
     ("VERCEL_ENV", "preview"),
+    ("VERCEL_ENV", "development"),
     ("CONTEXT", "deploy-preview"),
     ("CONTEXT", "branch-deploy"),
+    ("CONTEXT", "preview-server"),
     ("IS_PULL_REQUEST", "true"),
-    ("HEROKU_PR_NUMBER", ""),
-    ("DENO_TIMELINE", "preview/"),
-    ("DENO_TIMELINE", "git-branch/"),
+    ("HEROKU_PR_NUMBER", "*"),
+    ("HEROKU_BRANCH", "*"),
+    ("RAILWAY_ENVIRONMENT_NAME", "pr-?*"),
+    ("RAILWAY_ENVIRONMENT_NAME", "*-pr-?*"),
+    ("DENO_TIMELINE", "preview/*"),
+    ("DENO_TIMELINE", "git-branch/*"),
 ];
 /// Each is the same for all the instances of a deployment, and changes with the next.
 const DEPLOYMENTS: [&str; 8] = [
@@ -61,11 +68,13 @@ impl Platform {
     /// Reads variables from somewhere else.
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
         let value = |name: &str| variable(name).filter(|value| !value.trim().is_empty());
-        let first_set = |names: &[&'static str]| names.iter().copied().find(|name| value(name).is_some());
+        // `vercel env pull` has written `VERCEL=1` into developers' `.env.local`.
+        let is_local = |name: &str| name == "VERCEL" && value("VERCEL_ENV").is_some_and(|env| env == "development");
+        let first_set =
+            |names: &[&'static str]| names.iter().copied().find(|name| value(name).is_some() && !is_local(name));
+        let is = |name, glob| value(name).is_some_and(|value| WildMatch::new(glob).matches(value.trim()));
         Self {
-            preview: PREVIEWS
-                .iter()
-                .any(|(name, start)| value(name).is_some_and(|value| value.trim().starts_with(start))),
+            preview: PREVIEWS.iter().any(|(name, glob)| is(name, glob)),
             freezes: first_set(&SERVERLESS).is_some(),
             deployment: first_set(&DEPLOYMENTS).and_then(value),
             marker: first_set(&SERVERLESS).or_else(|| first_set(&CONTAINERS)),
@@ -79,5 +88,32 @@ impl Platform {
         Err(Error::Setup(format!(
             "There is no lasting disk on this platform ({marker} is set), so there is no default database. {choices}"
         )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_platform_is_told_by_its_variables() {
+        for (variables, preview, freezes, keeps_files) in [
+            ("", false, false, true),
+            ("VERCEL=1 VERCEL_ENV=production", false, true, false),
+            ("VERCEL=1 VERCEL_ENV=preview", true, true, false),
+            ("VERCEL=1 VERCEL_ENV=development", true, false, true),
+            ("NETLIFY=true CONTEXT=production", false, true, false),
+            ("NETLIFY=true CONTEXT=branch-deploy", true, true, false),
+            ("RAILWAY_ENVIRONMENT_NAME=production", false, false, false),
+            ("RAILWAY_ENVIRONMENT_NAME=shop-pr-12", true, false, false),
+            ("RENDER=true IS_PULL_REQUEST=false", false, false, false),
+            ("DYNO=web.1 HEROKU_BRANCH=fix", true, false, false),
+            ("DYNO= HEROKU_PR_NUMBER=", false, false, true),
+        ] {
+            let value = |name: &str| variables.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+            let platform = Platform::from_variables(|name| value(name).map(Into::into));
+            let found = (platform.preview, platform.freezes, platform.default_database("").is_ok());
+            assert_eq!(found, (preview, freezes, keeps_files), "{variables}");
+        }
     }
 }

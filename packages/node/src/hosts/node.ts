@@ -14,7 +14,8 @@ const native = lazy(async () => {
   }
 });
 
-type RequestContext = { get?(): { waitUntil?(work: Promise<unknown>): void } | undefined };
+type Waiting = { waitUntil?(work: Promise<unknown>): void } | null | undefined;
+type RequestContext = { get?(): Waiting };
 
 function afterResponse(work: () => Promise<void>): void {
   try {
@@ -26,7 +27,7 @@ function afterResponse(work: () => Promise<void>): void {
   }
   const vercel = (globalThis as Record<symbol, RequestContext | undefined>)[Symbol.for("@vercel/request-context")];
   const done = new Promise((resolve) => setImmediate(resolve)).then(work);
-  vercel?.get?.()?.waitUntil?.(done);
+  (vercel?.get?.() ?? (globalThis as { Netlify?: { context?: Waiting } }).Netlify?.context)?.waitUntil?.(done);
 }
 
 export const host: Host = { edge: false, core: native, native, afterResponse, afterTurn: (work) => setImmediate(work) };
