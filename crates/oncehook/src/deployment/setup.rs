@@ -90,6 +90,11 @@ impl Own {
     pub fn catalog(&self, _earlier: Option<&Catalog>) -> Result<Option<(Rules, Vec<String>)>> {
         #[cfg(feature = "ledger")]
         if let Some(billing) = &self.billing {
+            // Such as a receiver with no configuration file. Its defaults must not replace the worker's settings.
+            let is_blank = *billing == Billing::default();
+            if let Some(earlier) = _earlier.filter(|earlier| is_blank && !earlier.rules.products().is_empty()) {
+                return Ok(Some((earlier.rules.clone(), earlier.subject_keys.clone())));
+            }
             let rules = Rules::new(billing, _earlier.map(|earlier| &earlier.rules));
             return Ok(Some((
                 rules.map_err(|error| crate::Error::Setup(error.to_string()))?,
@@ -176,8 +181,10 @@ impl Setup {
         }
         if newest {
             (setup.sleeps, setup.by_preview) = (own.sleeps, own.is_live_preview());
-            // One engine names all of a ledger's sources. Plain handlers may be many, each with its own.
-            setup.sources.values_mut().for_each(|source| source.retired |= keeps_ledger && source.ledger);
+            // One engine names all of a ledger's sources, unless it is a worker that has none. Plain handlers may be
+            // many, each with its own.
+            let names_all = keeps_ledger && !own.sources.is_empty();
+            setup.sources.values_mut().for_each(|source| source.retired |= names_all && source.ledger);
         }
         for (name, own) in &own.sources {
             let bare = || SourceSetup { routes: Vec::new(), retired: !newest, ..own.clone() };

@@ -14,6 +14,7 @@ suite!(sql:
     an_older_program_keeps_what_it_does_not_know_of_a_catalog,
     a_test_process_drops_no_live_payload,
     a_live_events_handler_is_owed_to_production_too,
+    a_deployment_leaves_alone_what_it_says_nothing_of,
 );
 
 async fn a_test_deployment_leaves_live_alone(db: &Db) -> Result {
@@ -141,5 +142,20 @@ async fn a_live_events_handler_is_owed_to_production_too(db: &Db) -> Result {
     production.advance(2 * MINUTE);
     assert_eq!(production.run_due().await, (1, 0));
     assert_eq!(production.owed().await.iter().map(|job| job.mode).collect::<Vec<_>>(), ["test"]);
+    Ok(())
+}
+
+async fn a_deployment_leaves_alone_what_it_says_nothing_of(db: &Db) -> Result {
+    let mut billing = selling(&["pro"]);
+    (billing.subject_keys, billing.access_while_past_due) = (vec!["workspace".into()], true);
+    let worker = Process::with(db.store(), |hook| hook.billing(billing));
+    worker.take(subscription(Live, "sub_1", json!({"status": "past_due", "metadata": {"workspace": "ann"}}))).await;
+
+    let receiver = TestKit::new(Webhook::new(stripe(), db.store()).billing(Billing::default()))?;
+    receiver.send(subscription(Live, "sub_2", json!({"metadata": {"workspace": "bob"}}))).await;
+    assert_eq!(worker.told().await, ["live entitlement.granted ann pro", "live entitlement.granted bob pro"]);
+
+    Engine::builder(db.store()).billing(Billing::default()).build()?.ready().await?;
+    assert_eq!(Engine::attach(db.store()).await?.providers().count(), 1, "a worker with no source retired one");
     Ok(())
 }
