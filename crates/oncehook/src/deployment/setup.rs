@@ -70,6 +70,8 @@ stored! {
         notices: Vec<Route>,
         /// The version that brought these rules, until every object has been folded by them.
         refolding: Option<i64>,
+        /// It was made for its mode alone. Format 1 had one catalog, which remembers what was sold in either.
+        apart: bool,
     }
 }
 
@@ -90,9 +92,7 @@ impl Own {
     pub fn catalog(&self, _earlier: Option<&Catalog>) -> Result<Option<(Rules, Vec<String>)>> {
         #[cfg(feature = "ledger")]
         if let Some(billing) = &self.billing {
-            // Such as a receiver with no configuration file. Its defaults must not replace the worker's settings.
-            let is_blank = *billing == Billing::default();
-            if let Some(earlier) = _earlier.filter(|earlier| is_blank && !earlier.rules.products().is_empty()) {
+            if let Some(earlier) = _earlier.filter(|earlier| self.is_blank() && !earlier.rules.products().is_empty()) {
                 return Ok(Some((earlier.rules.clone(), earlier.subject_keys.clone())));
             }
             let rules = Rules::new(billing, _earlier.map(|earlier| &earlier.rules));
@@ -102,6 +102,16 @@ impl Own {
             )));
         }
         Ok(None)
+    }
+
+    /// It says nothing of the catalog, like a receiver with no configuration file, whose defaults must not replace the
+    /// worker's settings.
+    fn is_blank(&self) -> bool {
+        #[cfg(feature = "ledger")]
+        if let Some(billing) = &self.billing {
+            return *billing == Billing::default();
+        }
+        true
     }
 
     pub fn is_live_preview(&self) -> bool {
@@ -156,7 +166,9 @@ impl Setup {
     /// that it has; those that it lacks are retired, but stay. An older one only adds what is missing.
     pub fn admit(&mut self, own: &Own, newest: bool, now_ms: i64) -> Result<()> {
         let (earlier, version) = (self.catalog(own.mode).cloned(), self.version + 1);
-        let catalog = own.catalog(earlier.as_ref())?;
+        // A product that was only ever tried in test mode must not be sold live, nor the reverse.
+        let has_own = self.own_catalog(own.mode).is_some();
+        let catalog = own.catalog(earlier.as_ref().filter(|earlier| has_own || !earlier.apart || own.is_blank()))?;
         if own.sources.is_empty() && catalog.is_none() {
             return Ok(());
         }
@@ -166,9 +178,9 @@ impl Setup {
 
         if let Some((rules, subject_keys)) = catalog.filter(|_| newest || setup.catalog.is_none()) {
             // A refold that is under way by the other mode's catalog would no longer cover this one.
-            let first = setup.catalog.is_none();
-            let refolds = earlier.is_some_and(|earlier| earlier.rules != rules || first && earlier.refolding.is_some());
-            let stored = setup.catalog.take().unwrap_or_default();
+            let refolds =
+                earlier.is_some_and(|earlier| earlier.rules != rules || !has_own && earlier.refolding.is_some());
+            let stored = setup.catalog.take().unwrap_or(Catalog { apart: true, ..Catalog::default() });
             let refolding = refolds.then_some(version).or(stored.refolding);
             setup.catalog = Some(Catalog { rules, subject_keys, refolding, ..stored });
         }

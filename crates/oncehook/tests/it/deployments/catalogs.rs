@@ -9,6 +9,7 @@ suite!(sql:
     a_test_deployment_leaves_live_alone,
     a_live_preview_follows_production_and_runs_only_its_own_jobs,
     going_live_fulfils_no_test_purchase,
+    going_live_sells_no_product_that_only_test_mode_had,
     a_new_catalog_holds_from_its_first_read,
     an_old_deployment_follows_the_newest_until_it_is_applied,
     an_older_program_keeps_what_it_does_not_know_of_a_catalog,
@@ -157,5 +158,15 @@ async fn a_deployment_leaves_alone_what_it_says_nothing_of(db: &Db) -> Result {
 
     Engine::builder(db.store()).billing(Billing::default()).build()?.ready().await?;
     assert_eq!(Engine::attach(db.store()).await?.providers().count(), 1, "a worker with no source retired one");
+    Ok(())
+}
+
+async fn going_live_sells_no_product_that_only_test_mode_had(db: &Db) -> Result {
+    Process::new(db, "trying", Test, &["pro"]).kit.log().ready().await?;
+    let mut billing = selling(&["pro"]);
+    billing.products.remove("lifetime");
+    let production = Process::with(db.store(), |hook| hook.billing(billing));
+    production.take(buyer(Live, "ann")).await;
+    assert_eq!(production.holds("ann").await, NOTHING);
     Ok(())
 }
