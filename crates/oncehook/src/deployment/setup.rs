@@ -220,8 +220,7 @@ fn merge_routes(stored: &mut Vec<Route>, own: &[Route], newest: bool, version: i
         (added.since, added.retired_at) = (version, (!newest).then_some(now_ms));
         match stored.iter_mut().find(|route| route.queue == own.queue) {
             None => stored.push(added),
-            Some(route) if newest && route.has_globs_of(own) => route.retired_at = None,
-            Some(route) if newest => *route = added,
+            Some(route) if newest => route.update(added),
             Some(_) => {}
         }
     }

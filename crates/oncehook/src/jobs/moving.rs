@@ -84,12 +84,12 @@ impl Stranded {
     /// successors follow it again, so that the app ends on the present state. `fulfilling` holds those streams.
     fn must_move(&self, route: Option<&Route>, fulfilling: &mut HashSet<String>) -> bool {
         let name = self.source.as_ref().map_or(self.kind.clone(), |source| format!("{source}:{}", self.kind));
-        let copied = |setup: i64| route.is_some_and(|route| setup >= route.since.max(1));
-        let has_copy = self.is_there || copied(self.setup) && route.is_some_and(|route| route.matches(&name));
+        let route_then = |setup: i64| route?.as_of(setup);
+        let has_copy = self.is_there || route_then(self.setup).is_some_and(|route| route.matches(&name));
         let Some(stream) = &self.stream else { return !has_copy };
         if !has_copy && matches!(&*self.kind, "order.paid" | "payment.paid") {
             fulfilling.insert(stream.clone());
         }
-        fulfilling.contains(stream) || !self.last_setup.is_some_and(copied)
+        fulfilling.contains(stream) || self.last_setup.and_then(route_then).is_none()
     }
 }

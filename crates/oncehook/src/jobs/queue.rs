@@ -17,6 +17,8 @@ const APPS_AT_ONCE: usize = 16;
 const QUICK: Duration = Duration::from_millis(100);
 /// How many of its jobs may then be held for each that runs.
 const AHEAD: usize = 4;
+/// How many changes of its globs a route remembers.
+const FORMER_ROUTES: usize = 16;
 pub(crate) const UPKEEP: &str = "upkeep";
 
 /// The app's handlers of notices share a queue, which keeps notices of different types in order.
@@ -168,9 +170,12 @@ impl Queue {
 pub(crate) struct Route {
     pub queue: String,
     globs: Vec<Glob>,
-    /// The first version of the set-up that had this route.
+    /// The first version of the set-up that had this route, with these globs.
     #[serde(default)]
     pub since: i64,
+    /// What it was before its globs changed, newest first. A move needs that to tell which jobs it was given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    former: Vec<Route>,
     /// When a deployment that lacks it became the newest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retired_at: Option<i64>,
@@ -194,7 +199,13 @@ impl From<Glob> for String {
 
 impl Route {
     pub fn new(queue: String, globs: Vec<String>) -> Self {
-        Self { queue, globs: globs.into_iter().map(Glob::from).collect(), since: 0, retired_at: None }
+        Self {
+            queue,
+            globs: globs.into_iter().map(Glob::from).collect(),
+            since: 0,
+            former: Vec::new(),
+            retired_at: None,
+        }
     }
 
     /// Refuses a glob that matches no type of notice: a missed `order.paid` is never sent again.
@@ -207,8 +218,19 @@ impl Route {
         Err(crate::Error::Setup(format!("no notice matches {:?}; there are {}", idle.pattern(), types.join(", "))))
     }
 
-    pub fn has_globs_of(&self, other: &Self) -> bool {
-        self.globs == other.globs
+    /// Takes the place that the newest deployment gives this queue.
+    pub fn update(&mut self, newest: Self) {
+        self.retired_at = None;
+        if self.globs != newest.globs {
+            let older = std::mem::take(&mut self.former);
+            let replaced = std::mem::replace(self, newest);
+            self.former = [replaced].into_iter().chain(older).take(FORMER_ROUTES).collect();
+        }
+    }
+
+    /// The route as it was in this version of the set-up. Version 0 stands for one that is not known.
+    pub fn as_of(&self, version: i64) -> Option<&Self> {
+        [self].into_iter().chain(&self.former).find(|route| version >= route.since.max(1))
     }
 
     pub fn matches(&self, name: &str) -> bool {

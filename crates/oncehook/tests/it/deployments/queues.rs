@@ -9,6 +9,7 @@ suite!(sql:
     a_receiver_feeds_the_workers_queue,
     an_unserved_queue_is_fed_for_a_week,
     a_renamed_destinations_jobs_can_be_moved,
+    a_move_goes_by_the_globs_of_its_time,
     jobs_can_be_dropped,
 );
 
@@ -89,5 +90,24 @@ async fn jobs_can_be_dropped(db: &Db) -> Result {
     new.send(buyer(Live, "bob")).await;
     assert_eq!(new.log().drop_queue(Live, "destination:old").await?.dropped, 4);
     assert_eq!((queues(&new).await, unserved(&new).await), (vec!["destination:new".into()], vec![]));
+    Ok(())
+}
+
+async fn a_move_goes_by_the_globs_of_its_time(db: &Db) -> Result {
+    let app = App::start(Some(200)).await?;
+    let deploy = async |name: &str, notices: &[&str], subject: &str| {
+        let to = app.destination(name).events(Vec::new()).notices(notices.iter().map(|glob| (*glob).into()).collect());
+        let kit = TestKit::new(Webhook::new(stripe(), db.store()).billing(selling(&["pro"])).destination(to)).unwrap();
+        kit.send(buyer(Live, subject)).await;
+        kit
+    };
+    deploy("old", &["order.paid"], "ann").await;
+    deploy("new", &["order.refunded"], "bob").await;
+    deploy("new", &["order.paid"], "cy").await;
+    let newest = deploy("new", &["order.*"], "dee").await;
+    newest.log().move_queue(Live, "destination:old", "destination:new").await?;
+    newest.run_due().await;
+    let about = |name| app.deliveries().iter().filter(|one| String::from_utf8_lossy(&one.body).contains(name)).count();
+    assert_eq!(["pi_ann", "pi_bob", "pi_cy", "pi_dee"].map(about), [1; 4]);
     Ok(())
 }
