@@ -106,8 +106,11 @@ impl Deployment {
         {
             return Err(Error::NotFound(format!("no queue is named {from:?}; `oncehook status` lists them")));
         }
-        if from == queue::UPKEEP || to.is_some() && stored.is_current(from) {
-            return Err(Error::Invalid(format!("{from} is in the newest deployment, which runs its jobs")));
+        // Test jobs may always be dropped. So may a handler's: nothing tells that its source is gone for good.
+        let may_drop = to.is_none() && (mode == Mode::Test || queue::is_handler(from));
+        if from == queue::UPKEEP || stored.is_current(from) && !may_drop {
+            let mode = mode.as_str();
+            return Err(Error::Invalid(format!("{from} is in the newest {mode} deployment, which runs its jobs")));
         }
         if let Some(to) = to {
             let fits = match queue::is_task(from) {

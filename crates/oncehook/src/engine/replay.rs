@@ -103,7 +103,8 @@ impl Engine {
         self.0.deployment.empty_queue(mode, from, Some(to)).await
     }
 
-    /// Drops a queue's jobs for good. If the newest deployment lacks the queue, it is no longer fed.
+    /// Drops a queue's jobs for good. If the newest deployment lacks the queue, it is no longer fed. Live deliveries and
+    /// notices that the newest deployment will run are refused.
     pub async fn drop_queue(&self, mode: Mode, name: &str) -> Result<Moved> {
         self.0.deployment.empty_queue(mode, name, None).await
     }

@@ -88,6 +88,7 @@ async fn jobs_can_be_dropped(db: &Db) -> Result {
     delivering(db, &app, "old").send(buyer(Live, "ann")).await;
     let new = delivering(db, &app, "new");
     new.send(buyer(Live, "bob")).await;
+    assert!(matches!(new.log().drop_queue(Live, "destination:new").await, Err(Error::Invalid(_))));
     assert_eq!(new.log().drop_queue(Live, "destination:old").await?.dropped, 4);
     assert_eq!((queues(&new).await, unserved(&new).await), (vec!["destination:new".into()], vec![]));
     Ok(())
