@@ -78,7 +78,8 @@ pub(super) struct EraseQuery {
 
 /// Erase a subject's payloads and email
 ///
-/// It covers both modes. Ids, amounts and entitlements stay. Jobs that are still owed on its events are cancelled.
+/// It covers both modes, except that a process in test mode spares live purchases once a live one has run. Ids, amounts
+/// and entitlements stay. Jobs that are still owed on its events are cancelled.
 #[utoipa::path(delete, path = "/v1/subjects/{subject}", params(SubjectPath, EraseQuery), responses((status = OK, body = Erased)))]
 pub(super) async fn erase_subject(
     State(admin): crate::State,

@@ -103,10 +103,12 @@ impl Ledger {
     pub(in crate::ledger) async fn finish_erasure(&self, subject: &str) -> Result<()> {
         // This run covers all that are waiting. One that is queued later may know of more, and stays.
         let waiting = self.deployment.jobs.waiting_erasures().await?;
-        let erasure = Erasure { ledger: self, subject, at: Timestamp::MIN, resumed: true, dry_run: false };
-        let key = Key::subject(self.mode, subject);
-        if let Some(at) = erasure.parties([&key].into_iter()).await?.get(&key).and_then(|of| of.erased_at) {
-            Erasure { at, ..erasure }.run().await?;
+        for mode in [Mode::Live, Mode::Test] {
+            let (key, modes) = (Key::subject(mode, subject), &[mode]);
+            let erasure = Erasure { ledger: self, subject, modes, at: Timestamp::MIN, resumed: true, dry_run: false };
+            if let Some(at) = erasure.parties([&key].into_iter()).await?.get(&key).and_then(|of| of.erased_at) {
+                Erasure { at, ..erasure }.run().await?;
+            }
         }
         self.deployment.jobs.forget(waiting.into_iter().filter(|(_, of)| of == subject).map(|(seq, _)| seq)).await
     }

@@ -70,6 +70,8 @@ pub struct SharedCustomer {
 struct Erasure<'a> {
     ledger: &'a Ledger,
     subject: &'a str,
+    /// Objects of another mode are left alone.
+    modes: &'a [Mode],
     at: Timestamp,
     /// It finishes an earlier erasure, and so must leave alone what the subject has bought since.
     resumed: bool,
@@ -78,11 +80,15 @@ struct Erasure<'a> {
 
 impl Ledger {
     pub(crate) async fn erase(&self, subject: &str, dry_run: bool) -> Result<Erased> {
-        super::catalog(&*self.deployment.join().await?, self.mode)?;
+        let setup = self.deployment.reload().await?;
+        super::catalog(&setup, self.mode)?;
+        // A staging site's users may have the ids of production's.
+        let spares_live = self.mode == Mode::Test && setup.own_catalog(Mode::Live).is_some();
+        let modes: &[_] = if spares_live { &[Mode::Test] } else { &[Mode::Live, Mode::Test] };
         // By the store's clock: if this machine's were fast, purchases that are yet to come would count as erased.
         let at = timestamp(self.store().measure_time().await?);
-        let marks = [Mode::Live, Mode::Test].map(|mode| Fact::erase(Key::subject(mode, subject), at));
-        let facts = marks.into_iter().collect::<Result<_, _>>()?;
+        let marks = modes.iter().map(|mode| Fact::erase(Key::subject(*mode, subject), at));
+        let facts = marks.collect::<Result<_, _>>()?;
         if !dry_run {
             let noted = self.deployment.edit(Vec::new(), move |setup, _, _| {
                 setup.erased_until = setup.erased_until.max(Some(at));
@@ -91,7 +97,7 @@ impl Ledger {
             noted.await?;
             self.apply(Input { facts, ..Input::default() }).await?;
         }
-        Erasure { ledger: self, subject, at, resumed: false, dry_run }.run().await
+        Erasure { ledger: self, subject, modes, at, resumed: false, dry_run }.run().await
     }
 }
 

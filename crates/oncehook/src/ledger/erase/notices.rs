@@ -20,7 +20,7 @@ impl Erasure<'_> {
             let (mut own, mut bodies) = (Vec::new(), Vec::new());
             for (job, body) in page {
                 let Ok(mut notice) = serde_json::from_slice::<NoticeBody>(body) else { continue };
-                if self.concerns(&notice, objects) {
+                if self.modes.contains(&notice.mode) && self.concerns(&notice, objects) {
                     own.push(*job);
                     if let NoticeData::Order(order) = &mut notice.data
                         && order.email.take().is_some()

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use oncehook_core::Mode;
 use oncehook_ledger::{Fact, Input, Key, Kind, Parties, providers};
 
 use super::{BATCH, Erased, Erasure, SharedCustomer, Whose, is_purchase, must_go, read_parties, rows};
@@ -45,11 +44,12 @@ impl Scope {
     async fn add_owned(&mut self, erasure: Erasure<'_>) -> Result<BTreeSet<Key>> {
         let providers = providers::ALL.iter().filter(|provider| provider.customers_are_subjects());
         let users = providers.flat_map(|of| {
-            [Mode::Live, Mode::Test].map(|mode| Key::new(mode, of.name, Kind::Customer, erasure.subject))
+            erasure.modes.iter().map(move |mode| Key::new(*mode, of.name, Kind::Customer, erasure.subject))
         });
         let users: Vec<_> = users.collect();
         let mut found = erasure.parties(users.iter()).await?;
         found.extend(erasure.search(&[erasure.subject]).await?);
+        found.retain(|key, _| erasure.modes.contains(&key.mode));
         let mut customers = BTreeSet::new();
         for (key, parties) in found {
             if !erasure.owns(&parties) || erasure.postdates(&parties) {

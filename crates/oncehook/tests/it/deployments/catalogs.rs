@@ -14,6 +14,7 @@ suite!(sql:
     an_old_deployment_follows_the_newest_until_it_is_applied,
     an_older_program_keeps_what_it_does_not_know_of_a_catalog,
     a_test_process_drops_no_live_payload,
+    a_test_process_erases_no_live_purchase,
     a_live_events_handler_is_owed_to_production_too,
     a_deployment_leaves_alone_what_it_says_nothing_of,
 );
@@ -168,5 +169,23 @@ async fn going_live_sells_no_product_that_only_test_mode_had(db: &Db) -> Result 
     let production = Process::with(db.store(), |hook| hook.billing(billing));
     production.take(buyer(Live, "ann")).await;
     assert_eq!(production.holds("ann").await, NOTHING);
+    Ok(())
+}
+
+async fn a_test_process_erases_no_live_purchase(db: &Db) -> Result {
+    let production = Process::new(db, "production", Live, &["pro"]);
+    let staging = Process::new(db, "staging", Test, &["pro"]);
+    production.take(buyer(Live, "ann")).await;
+    staging.take(subscriber(Test, "ann")).await;
+    staging.take(subscription(Test, "sub_late", json!({}))).await;
+    let erased = staging.kit.log().erase("ann", false).await?;
+    assert_eq!((erased.payloads, erased.notices), (1, 0));
+
+    // The erasure is extended in its own mode, whichever process does that.
+    staging.ledger.link_customer("stripe", "cus_sub_late", "ann").await?;
+    production.told().await;
+    let kept = async |id| staging.kit.log().payload("stripe", id).await.unwrap().is_some();
+    assert_eq!([kept("evt_cs_ann").await, kept("evt_sub_ann").await, kept("evt_sub_late").await], [true, false, false]);
+    assert_eq!(production.kit.log().erase("ann", false).await?.payloads, 1);
     Ok(())
 }
