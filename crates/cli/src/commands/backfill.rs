@@ -54,7 +54,7 @@ struct BackfillReport {
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
-    let (engine, source) = (settings.attach().await?, &args.source);
+    let (engine, source) = (settings.attach_in(args.api.mode).await?, &args.source);
     let provider = fetch::provider_of(&engine, source)?;
     let Some(events) = provider.api.and_then(|api| api.events) else {
         bail!("{} lists no past events: `oncehook sync {source}` fetches the present state instead", provider.title);

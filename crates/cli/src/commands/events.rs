@@ -32,7 +32,13 @@ pub enum Command {
         format: Format,
     },
     /// Run an event's deliveries again
-    Replay(Named),
+    Replay {
+        #[command(flatten)]
+        event: Named,
+        /// Whose destinations get it: live or test [default: live, once a server has run in that]
+        #[arg(long, value_parser = crate::config::mode)]
+        mode: Option<oncehook::Mode>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -78,12 +84,12 @@ fn status(text: &str) -> Result<Status, String> {
 }
 
 pub async fn run(command: Command, settings: &Settings) -> Result<()> {
-    let engine = settings.attach().await?;
+    let engine = settings.attach_in(if let Command::Replay { mode, .. } = command { mode } else { None }).await?;
     match command {
         Command::List(args) => list(&engine, args).await,
         Command::Show { event, raw } => show(&engine, event, raw).await,
         Command::Tail { only, format } => tail(&engine, only, format).await,
-        Command::Replay(event) => replay(&engine, event).await,
+        Command::Replay { event, .. } => replay(&engine, event).await,
     }
 }
 

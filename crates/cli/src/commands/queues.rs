@@ -36,8 +36,8 @@ pub struct Options {
 }
 
 pub async fn run(command: Command, settings: &Settings) -> Result<()> {
-    let engine = settings.attach().await?;
     let (Command::Move { options, .. } | Command::Drop { options, .. }) = &command;
+    let engine = settings.attach_in(options.mode).await?;
     let mode = options.mode.unwrap_or(engine.mode());
     let done = match &command {
         Command::Move { from, to, .. } => engine.move_queue(mode, from, to).await?,

@@ -12,13 +12,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
-    let ledger = settings.attach().await?.ledger(None);
-    let bar = output::progress("Rebuilding");
+    let engine = settings.attach().await?;
+    let (ledger, bar) = (engine.ledger(None), output::progress("Rebuilding"));
     let rebuild = ledger.rebuild(move |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     });
     let rebuilt = rebuild.await?;
+    if rebuilt.changed + rebuilt.mended > 0 {
+        output::when_work_starts(&engine).await?;
+    }
     if args.format.json {
         return output::json(&rebuilt);
     }

@@ -161,8 +161,13 @@ impl Settings {
 
     /// An engine on the existing database, with the set-up that is stored there. It needs no secret.
     pub async fn attach(&self) -> Result<Engine> {
+        self.attach_in(None).await
+    }
+
+    /// For a command that queues work in a mode. A live engine would send no test notice, and test events to production.
+    pub async fn attach_in(&self, mode: Option<Mode>) -> Result<Engine> {
         let database = self.database()?;
-        let attach = async { Engine::attach(Store::open_existing(&database.0)?).await };
+        let attach = async { Engine::attach_in(Store::open_existing(&database.0)?, mode).await };
         attach.await.with_context(|| format!("cannot use {database}"))
     }
 }

@@ -23,7 +23,7 @@ pub struct ApiFlags {
     api_base: Option<Url>,
     /// Which the key must be for: live or test [default: the server's mode]
     #[arg(long, value_parser = config::mode)]
-    mode: Option<Mode>,
+    pub mode: Option<Mode>,
 }
 
 impl ApiFlags {

@@ -81,3 +81,23 @@ fn every_probe_tells_of_a_database_that_takes_no_writes_and_commands_tell_of_sle
     assert!(project.fail("status --check").contains("takes no writes"));
     psql(format!("drop database {name} with (force)"));
 }
+
+#[test]
+fn a_command_in_test_mode_queues_for_the_test_deployment() {
+    let project = Project::with(&format!("{CONFIG}{PRO}{}", destination("production")));
+    project.write("test.toml", format!("mode = 'test'\n{CONFIG}{PRO}{}notices = ['*']\n", destination("staging")));
+    drop(project.serve(""));
+    let staging = project.serve("--config test.toml");
+    let items = json!({"data": [{"id": "si_1", "price": {"id": "price_pro"}, "quantity": 1}]});
+    let object = json!({"id": "sub_1", "object": "subscription", "status": "active", "created": 1_700_000_000,
+        "customer": "cus_1", "items": items});
+    let event = json!({"id": "evt_1", "type": "customer.subscription.created", "livemode": false,
+        "created": 1_700_000_000, "data": {"object": object}});
+    assert_eq!(staging.webhook(&event.to_string()).status, 200);
+
+    project.write("links.csv", "provider,customer,subject\nstripe,cus_1,ws_1\n");
+    project.run("link links.csv --mode test");
+    project.run("events replay stripe evt_1 --mode test");
+    let jobs = staging.get("/v1/jobs").to_string();
+    assert!(jobs.contains("entitlement.granted") && !jobs.contains("production"), "{jobs}");
+}

@@ -62,8 +62,14 @@ impl Engine {
     /// An engine with the routes and catalog that are in force, in live mode once a process has run in that. It changes
     /// none of them, verifies nothing and runs no jobs.
     pub async fn attach(store: Store) -> Result<Self> {
+        Self::attach_in(store, None).await
+    }
+
+    /// Like [`attach`](Self::attach), but in this mode if a process has run in it. What it queues goes to that mode's
+    /// routes.
+    pub async fn attach_in(store: Store, mode: Option<Mode>) -> Result<Self> {
         let setup = Setup::read(&store).await?;
-        let mode = setup.default_mode();
+        let mode = mode.filter(|mode| setup.of(*mode).is_some()).unwrap_or(setup.default_mode());
         let sources = setup.of(mode).into_iter().flat_map(|setup| setup.current_sources());
         let providers = sources.map(|(name, source)| (name.clone(), source.provider.clone())).collect();
         Self::builder(store).mode(mode).platform(Default::default()).build_with(providers)

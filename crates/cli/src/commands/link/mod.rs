@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::config::{self, Settings};
 use crate::output::{self, Format, count, safe, say};
 
-/// Small enough that receiving does not notice the ledger's lock.
+/// Small enough that receiving is not held up by one batch.
 const BATCH: usize = 200;
 const FAULTS_SHOWN: usize = 20;
 
@@ -20,7 +20,7 @@ const FAULTS_SHOWN: usize = 20;
 pub struct Args {
     /// A CSV file with the columns provider, customer and subject
     file: PathBuf,
-    /// Whose customers they are: live or test [default: the server's mode]
+    /// Whose customers they are: live or test [default: live, once a server has run in that]
     #[arg(long, value_parser = config::mode)]
     mode: Option<Mode>,
     /// Check the file and count, but change nothing
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { file, mode, dry_run, format }: Args, settings: &Settings) -> Result<()> {
-    let (text, engine) = (config::read_text(&file)?, settings.attach().await?);
+    let (text, engine) = (config::read_text(&file)?, settings.attach_in(mode).await?);
     let ledger = engine.ledger(mode);
     let links = sheet::read(&text, ledger.mode()).or_else(|faults| {
         for (line, fault) in faults.iter().take(FAULTS_SHOWN) {

@@ -70,7 +70,7 @@ impl PurchaseCounts {
 }
 
 pub async fn run(args: Args, settings: &Settings) -> Result<()> {
-    let engine = settings.attach().await?;
+    let engine = settings.attach_in(args.api.mode).await?;
     let (Some(source), false) = (&args.source, args.flagged) else {
         return flagged::run(&args, settings, &engine).await;
     };
