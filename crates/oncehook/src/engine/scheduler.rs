@@ -154,8 +154,8 @@ impl Engine {
         let waiting = backlogs.filter(|backlog| scope.has(&backlog.queue) && backlog.ready_at() < i64::MAX);
         let startable = waiting.filter(|backlog| self.free_places(&backlog.queue) > 0);
         let next_ms = startable.map(Backlog::ready_at).fold(self.next_look_ms(), i64::min);
-        let pause_ms =
-            (self.0.schedule.failed_ms.load(SeqCst) + PAUSE_AFTER_ERROR_MS - now_ms).min(PAUSE_AFTER_ERROR_MS);
+        // The last error is in the future if the clock has been put back.
+        let pause_ms = PAUSE_AFTER_ERROR_MS - (now_ms - self.0.schedule.failed_ms.load(SeqCst)).abs();
         Duration::from_millis((next_ms - now_ms).max(pause_ms).max(0) as u64)
     }
 
@@ -271,5 +271,20 @@ impl Drop for Pass {
     fn drop(&mut self) {
         self.take_jobs(false);
         self.running.detach_all();
+    }
+}
+
+#[cfg(all(test, feature = "sqlite"))]
+mod tests {
+    use super::*;
+    use crate::store::{HOUR_MS, Store};
+
+    #[test]
+    fn an_error_while_the_clock_was_fast_stops_no_work() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&format!("sqlite://{}", folder.path().join("db").display())).unwrap();
+        let engine = Engine::builder(store).build().unwrap();
+        engine.0.schedule.failed_ms.store(engine.store().now_ms() + HOUR_MS, SeqCst);
+        assert!(engine.is_due());
     }
 }
