@@ -127,12 +127,13 @@ impl Engine {
         undone.await
     }
 
-    /// Drops a batch of expired payloads if it is time to, and says whether there may be more. The newest deployment's
-    /// retention holds, and it covers the other mode only if no process has run in that.
+    /// Drops a batch of expired payloads if it is time to, and says whether there may be more. This process and the
+    /// newest deployment must both allow it, and it covers the other mode only if no process has run in that.
     async fn prune(&self, now: bool) -> Result<bool> {
         let (setup, own, now_ms) = (self.0.deployment.setup(), &self.0.deployment.own, self.store().now_ms());
         let in_force = |name: &String| setup.of(own.mode)?.sources.get(name)?.retention_ms;
-        let retentions = own.sources.keys().map(in_force).collect::<Option<Vec<_>>>();
+        let retentions = own.sources.iter().flat_map(|(name, source)| [source.retention_ms, in_force(name)]);
+        let retentions = retentions.collect::<Option<Vec<_>>>();
         let Some(retention_ms) = retentions.and_then(|all| all.into_iter().max()) else { return Ok(false) };
         let pruned_ms = &self.0.schedule.chores.pruned_ms;
         if !now && (now_ms - pruned_ms.load(SeqCst)).abs() < (retention_ms / 10).min(HOUR_MS) {

@@ -15,6 +15,7 @@ suite!(sql:
     an_older_program_keeps_what_it_does_not_know_of_a_catalog,
     a_test_process_drops_no_live_payload,
     a_test_process_erases_no_live_purchase,
+    a_retention_that_was_taken_back_drops_nothing,
     a_live_events_handler_is_owed_to_production_too,
     a_deployment_leaves_alone_what_it_says_nothing_of,
 );
@@ -187,5 +188,16 @@ async fn a_test_process_erases_no_live_purchase(db: &Db) -> Result {
     let kept = async |id| staging.kit.log().payload("stripe", id).await.unwrap().is_some();
     assert_eq!([kept("evt_cs_ann").await, kept("evt_sub_ann").await, kept("evt_sub_late").await], [true, false, false]);
     assert_eq!(production.kit.log().erase("ann", false).await?.payloads, 1);
+    Ok(())
+}
+
+/// A variable that is unset again gives a deployment that the database has seen.
+async fn a_retention_that_was_taken_back_drops_nothing(db: &Db) -> Result {
+    Process::with(db.store(), |hook| hook).take(subscriber(Live, "ann")).await;
+    Process::with(db.store(), |hook| hook.retention(DAY)).told().await;
+    let again = Process::with(db.store(), |hook| hook);
+    again.kit.advance(2 * DAY);
+    again.told().await;
+    assert!(again.kit.log().payload("stripe", "evt_sub_ann").await?.is_some());
     Ok(())
 }
