@@ -135,7 +135,10 @@ async fn a_test_process_drops_no_live_payload(db: &Db) -> Result {
 async fn a_live_events_handler_is_owed_to_production_too(db: &Db) -> Result {
     let handling = |mode, works: bool| {
         let hook = Webhook::new(stripe(), db.store()).mode(mode).retry([MINUTE]);
-        TestKit::new(hook.fallback(move |_: Event| async move { Ok(anyhow::ensure!(works)) })).unwrap()
+        TestKit::new(
+            hook.fallback(move |_: Event| async move { if works { Ok(()) } else { anyhow::bail!("it fails") } }),
+        )
+        .unwrap()
     };
     let (production, staging) = (handling(Live, true), handling(Test, false));
     production.log().ready().await?;

@@ -73,7 +73,7 @@ async fn play(db: &Db, seed: u64) -> Result<Option<Vec<Value>>> {
     let first = Process::new(db, &before, Live, &[&before]);
     first.told().await;
     // A row that is there is guarded by its version, and one that is not by the unique key.
-    if seed % 2 == 0 {
+    if seed.is_multiple_of(2) {
         first.take(of_the_customer("sub_earlier")).await;
         first.take(subscriber(Live, &bob)).await;
     }
@@ -103,7 +103,7 @@ async fn play(db: &Db, seed: u64) -> Result<Option<Vec<Value>>> {
 
     let held =
         format!("select subject, entitlement, quantity from oncehook_entitlements where subject in ('{ann}', '{bob}')");
-    let (earlier, held) = (u64::from(seed % 2 == 0), db.rows(&format!("{held} order by subject")).await);
+    let (earlier, held) = (u64::from(seed.is_multiple_of(2)), db.rows(&format!("{held} order by subject")).await);
     let right = [(&ann, 1), (&bob, 2)]
         .map(|(subject, seats)| json!({"subject": subject, "entitlement": after, "quantity": seats + earlier}));
     Ok((held != right).then_some(held))
