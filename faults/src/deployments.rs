@@ -116,10 +116,10 @@ pub fn serverless(rig: &Rig<'_>) -> Result<()> {
 }
 
 /// Two instances of the last release keep getting webhooks while this one starts beside them. From then on they must
-/// answer 503 to what is new, and all that they answered 200 must be kept and delivered.
+/// answer 503 to what is new, and all that they answered 200 must be kept and delivered. Then they are replaced.
 pub fn upgrade(options: &Options, dir: &Path, report: &Report, store: Store) -> Result<()> {
     let roles = [&options.binary, &options.released, &options.released].map(|binary| Role::new(&[], binary, STANDARD));
-    let rig = Rig { readers: 1, ..Rig::new(options, dir, report, store, roles.into())? };
+    let rig = Rig::new(options, dir, report, store, roles.into())?;
     let [new, old @ ..] = &rig.instances[..] else { bail!("there are three roles") };
     old.iter().try_for_each(rig::start)?;
     let accepted = || old.iter().map(|instance| instance.accepted.load(SeqCst)).sum::<u64>();
@@ -135,8 +135,12 @@ pub fn upgrade(options: &Options, dir: &Path, report: &Report, store: Store) -> 
         report.require(Promise::ClearAnswers, after == 0, || {
             format!("the last release accepted {after} events in the new format")
         });
-        Ok(())
+        report.note(format!("{before} events were accepted before the upgrade"));
+        old.iter().try_for_each(|instance| {
+            instance.words.lock()[0] = options.binary.display().to_string();
+            kill(instance, || Ok(()))
+        })
     })?;
-    report.note(format!("{} events were accepted before the upgrade; {}", accepted(), rig.traffic.summary()));
+    report.note(rig.traffic.summary());
     check::all(&rig)
 }

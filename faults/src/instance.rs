@@ -9,7 +9,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::process::Process;
 
 pub struct Instance {
-    words: Vec<String>,
+    /// Its command.
+    pub words: Mutex<Vec<String>>,
     log: PathBuf,
     process: Mutex<Option<Process>>,
     port: AtomicU16,
@@ -25,7 +26,7 @@ impl Instance {
     /// It is excused until it is [started](Self::start).
     pub fn new(words: Vec<String>, log: PathBuf) -> Self {
         let (process, port, peak_mib, accepted, refused) = Default::default();
-        Self { words, log, process, port, epoch: 1.into(), peak_mib, accepted, refused }
+        Self { words: words.into(), log, process, port, epoch: 1.into(), peak_mib, accepted, refused }
     }
 
     pub fn start(&self) -> Result<()> {
@@ -34,7 +35,7 @@ impl Instance {
 
     /// Starts its command, without sending it traffic.
     pub fn spawn(&self) -> Result<Process> {
-        Process::start(&self.words, &self.log)
+        Process::start(&self.words.lock(), &self.log)
     }
 
     /// On a port of the system's choice each time, which nothing else can have taken meanwhile.
