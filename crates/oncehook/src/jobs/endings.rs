@@ -17,6 +17,8 @@ use crate::store::{Statement, Statements, Transaction, Value, each, millis, valu
 /// An ending that is never recorded makes the job run again, so recording outlasts a short outage.
 const KEEP_TRYING: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(250);
+/// No request waits for the end of a delivery, so under load those are recorded less often, in larger batches.
+const LINGER: Duration = Duration::from_millis(15);
 
 pub(super) enum How {
     Succeeded,
@@ -99,6 +101,9 @@ impl Jobs {
 
 pub(super) async fn keep_recording(batch: Vec<Arc<Ending>>, deadline: Instant) -> Result<Vec<bool>> {
     let store = batch[0].jobs.store.clone();
+    if batch.len() > 1 && batch.iter().all(|ending| queue::is_destination(&ending.claim.queue.name)) {
+        tokio::time::sleep(LINGER).await;
+    }
     loop {
         let endings = batch.clone();
         match store.write(async move |transaction| record(transaction, &endings).await).await {
